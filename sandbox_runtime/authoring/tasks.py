@@ -1,0 +1,100 @@
+"""Scenarios, the tasks that they generate, and what a check sees."""
+
+import inspect
+import textwrap
+from collections.abc import Callable
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+from sandbox_runtime.authoring.context import Context
+from sandbox_runtime.authoring.database import Database
+from sandbox_runtime.authoring.tables import Key, R, Row, Table
+
+
+class Change(NamedTuple, Generic[R]):
+    table: Table[R]
+    key: Key
+    before: R | None
+    after: R | None
+
+
+class Outcome:
+    """The state before and after the agent's work, and the APIs that it called with success."""
+
+    def __init__(
+        self, before: Database, after: Database, changes: list[Change[Any]], calls: list[str]
+    ) -> None:
+        self.before = before
+        self.after = after
+        self.changes = changes
+        self.calls = calls
+
+    def added(self, row_type: type[R], /, **fields: Any) -> list[R]:
+        rows = (change.after for change in self.changes if change.before is None)
+        return [row for row in rows if isinstance(row, row_type) and has_values(row, fields)]
+
+    def removed(self, row_type: type[R], /, **fields: Any) -> list[R]:
+        rows = (change.before for change in self.changes if change.after is None)
+        return [row for row in rows if isinstance(row, row_type) and has_values(row, fields)]
+
+
+def has_values(row: Row, fields: dict[str, Any]) -> bool:
+    return all(getattr(row, field) == value for field, value in fields.items())
+
+
+class Allowance(NamedTuple):
+    kind: Literal["add", "change", "remove"]
+    row_type: type[Row]
+    values: dict[str, Any]
+    fields: tuple[str, ...] = ()
+    at_most: int | None = None
+
+
+C = TypeVar("C", bound=Callable[[Outcome], object])
+
+
+class Task:
+    """An instruction, a reference solution, checks, and the changes that the task allows."""
+
+    def __init__(self, instruction: str, *, solution: str) -> None:
+        self.instruction = instruction
+        self.solution = textwrap.dedent(solution).strip() + "\n"
+        self.checks: list[tuple[str, Callable[[Outcome], object]]] = []
+        self.allowances: list[Allowance] = []
+
+    def check(self, requirement: str) -> Callable[[C], C]:
+        """Adds a check. It fails if it raises anything, or returns a false value but `None`."""
+
+        def add(function: C) -> C:
+            self.checks.append((requirement, function))
+            return function
+
+        return add
+
+    def may_add(self, row_type: type[Row], /, *, at_most: int | None = None, **values: Any) -> None:
+        """Allows new rows that have these values."""
+        self.allowances.append(Allowance("add", row_type, values, at_most=at_most))
+
+    def may_change(self, row: Row, /, *fields: str) -> None:
+        """Allows these fields of this row to change."""
+        self.allowances.append(Allowance("change", type(row), _identify(row), fields))
+
+    def may_remove(self, row: Row, /) -> None:
+        self.allowances.append(Allowance("remove", type(row), _identify(row)))
+
+
+def _identify(row: Row) -> dict[str, Any]:
+    key = row.__struct_fields__[0]
+    return {key: getattr(row, key)}
+
+
+class Scenario:
+    def __init__(self, generate: Callable[[Context], Task], difficulty: int) -> None:
+        self.generate = generate
+        self.name = generate.__name__.replace("_", "-")
+        self.description = inspect.getdoc(generate) or ""
+        self.difficulty = difficulty
+
+
+def scenario(*, difficulty: Literal[1, 2, 3]) -> Callable[[Callable[[Context], Task]], Scenario]:
+    """Makes a function a task generator, named like the function with hyphens."""
+    return lambda generate: Scenario(generate, difficulty)

@@ -1,0 +1,1 @@
+"""The agent's Python process. Nothing here is trusted once agent code has run."""

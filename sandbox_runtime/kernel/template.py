@@ -1,0 +1,78 @@
+"""The clean process from which every kernel is forked, and a kernel's life after that."""
+
+import ctypes
+import gc
+import os
+import resource
+import socket
+from typing import Any
+
+import msgspec
+
+from sandbox_runtime import identity
+from sandbox_runtime.channel import Channel
+from sandbox_runtime.kernel.notebook import Notebook
+from sandbox_runtime.messages import Confine, Fork, Ran, Run
+from sandbox_runtime.protocol import layout
+from sandbox_runtime.protocol.frames import Done
+from sandbox_runtime.protocol.records import MEGABYTE, Limits
+
+SECCOMP_PROGRAM = "/opt/runtime/kernel.bpf"
+MAX_DESCRIPTORS = 256
+_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, _INSTRUCTION_BYTES = 22, 2, 8
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
+
+
+def serve(end: socket.socket, uids: identity.Uids) -> None:
+    # Signals are checked against the real uid, so the agent cannot touch this process; yet its
+    # children may take the effective uid as their only one without holding any capability.
+    identity.become(layout.KERNEL_GID, real=uids.kernel_template, effective=uids.kernel)
+    with open(SECCOMP_PROGRAM, "rb") as file:
+        seccomp_program = file.read()
+    channel: Channel[Any] = Channel(end, msgspec.json.Decoder(Fork | Confine | Run))
+    gc.freeze()
+    while not channel.fork(channel.receive_order()[1][0]):
+        pass
+
+    order, _ = channel.receive_order()
+    os.setsid()
+    os.setresuid(uids.kernel, uids.kernel, uids.kernel)
+    os.chdir(layout.SCRATCH)
+    _limit(order.limits)
+    _filter_system_calls(seccomp_program)
+    notebook = Notebook(order.imports)
+    channel.send(Done())
+    _obey(channel, notebook)
+
+
+def _limit(limits: Limits) -> None:
+    for kind, value in (
+        (resource.RLIMIT_AS, limits.memory_mb * MEGABYTE),
+        (resource.RLIMIT_FSIZE, limits.scratch_mb * MEGABYTE),
+        # Paused copies, and the two processes of a fork, run under the same uid.
+        (resource.RLIMIT_NPROC, limits.processes + layout.MAX_KERNEL_COPIES + 2),
+        (resource.RLIMIT_NOFILE, MAX_DESCRIPTORS),
+        (resource.RLIMIT_CORE, 0),
+        (resource.RLIMIT_MSGQUEUE, 0),
+    ):
+        resource.setrlimit(kind, (value, value))
+
+
+def _filter_system_calls(instructions: bytes) -> None:
+    program = _Program(len(instructions) // _INSTRUCTION_BYTES, instructions)
+    if _libc.prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.byref(program), 0, 0):
+        raise OSError(ctypes.get_errno(), "seccomp refused the kernel profile")
+
+
+def _obey(channel: Channel[Any], notebook: Notebook) -> None:
+    while True:
+        order, fds = channel.receive_order()
+        if isinstance(order, Run):
+            channel.send(Ran(order.ticket, notebook.run(order, *fds)))
+        else:
+            with notebook.copying():
+                channel.fork(fds[0])

@@ -1,0 +1,1 @@
+"""What the controller and a container say to each other. Both sides import this package."""

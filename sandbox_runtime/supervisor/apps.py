@@ -1,0 +1,75 @@
+"""The supervisor's handle on an app server."""
+
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import NoReturn, TypeVar
+
+from sandbox_runtime.protocol.frames import Fault, FaultCause
+from sandbox_runtime.supervisor.fatal import Fatal
+from sandbox_runtime.supervisor.processes import Child, Processes, out_of_memory_kills
+
+T = TypeVar("T")
+LOAD_SECONDS = 60
+PATIENCE_SECONDS = 30
+GRACE_SECONDS = 20
+
+
+class Apps:
+    """`blame` names the cause if the app server is lost over the order in hand."""
+
+    def __init__(self, processes: Processes, template: Child) -> None:
+        self._kills_before = out_of_memory_kills()
+        self.agent_has_acted = False
+        child = processes.fork(template, monotonic() + LOAD_SECONDS)
+        if child is None:
+            raise Fatal("environment", "The environment crashed or hung while it was imported.")
+        self._child = child
+        self.fd = child.channel.socket.fileno()
+
+    def ask(
+        self,
+        order: object,
+        expected: type[T],
+        *,
+        blame: FaultCause = "environment",
+        patience: float = PATIENCE_SECONDS,
+    ) -> T:
+        self.tell(order)
+        return self.answer(expected, blame=blame, patience=patience)
+
+    def tell(self, order: object, fds: Sequence[int] = ()) -> None:
+        try:
+            self._child.send(order, monotonic() + GRACE_SECONDS, fds)
+        except (EOFError, TimeoutError):
+            self._lost("runtime", "The app server was gone before it was asked.")
+
+    def answer(self, expected: type[T], *, blame: FaultCause, patience: float) -> T:
+        """After `patience`, interrupts the environment's code until the app server answers."""
+        self._child.wake()
+        deadline = monotonic() + patience
+        last_chance = deadline + GRACE_SECONDS
+        while True:
+            try:
+                reply = self._child.channel.receive(deadline)
+            except EOFError:
+                self._lost(blame, "The app server died.")
+            except TimeoutError:
+                if monotonic() > last_chance:
+                    self._lost(blame, "The app server stopped answering.")
+                with suppress(ProcessLookupError):
+                    os.kill(self._child.pid, signal.SIGINT)
+                deadline = monotonic() + 0.1
+                continue
+            if isinstance(reply, expected):
+                return reply
+            if isinstance(reply, Fault):
+                raise Fatal(reply.cause, reply.message)
+            raise Fatal("environment", f"The app server sent {type(reply).__name__} out of turn.")
+
+    def _lost(self, blame: FaultCause, message: str) -> NoReturn:
+        if self.agent_has_acted and out_of_memory_kills() > self._kills_before:
+            raise Fatal("overwhelmed", "The app server was killed for lack of memory.")
+        raise Fatal(blame, message)

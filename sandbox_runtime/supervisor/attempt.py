@@ -1,0 +1,120 @@
+"""One piece of code in one kernel, watched until it ends or has to be ended."""
+
+import fcntl
+import os
+import select
+import signal
+import socket
+from time import monotonic
+
+from sandbox_runtime.channel import READ_BYTES
+from sandbox_runtime.messages import Ran, Run, Serve, Served
+from sandbox_runtime.protocol.records import StepError
+from sandbox_runtime.supervisor import scratch
+from sandbox_runtime.supervisor.apps import Apps
+from sandbox_runtime.supervisor.capture import Capture
+from sandbox_runtime.supervisor.processes import Child, Processes
+
+CHECK_SECONDS = 0.05
+CALL_GRACE_SECONDS = 0.2
+CRASHED = StepError("crash", "The kernel died.")
+CROWDED = StepError("limit", f"The step reached the limit of {scratch.MAX_ENTRIES} scratch files.")
+
+
+class Attempt:
+    """The output pipe and the API socket live for this step alone, so nothing stale survives it."""
+
+    def __init__(self, processes: Processes, kernel: Child, apps: Apps, output_bytes: int) -> None:
+        self._processes, self._kernel, self._apps = processes, kernel, apps
+        self._serving = False
+        self.output = Capture(output_bytes)
+        self.served = Served([])
+        self.error: StepError | None = None
+
+    @property
+    def stopped(self) -> bool:
+        return self.error is not None and self.error.kind != "exception"
+
+    def make(self, run: Run, serve: Serve, timeout: float) -> None:
+        self._output, output_end = os.pipe()
+        self._door, door_end = socket.socketpair()
+        try:
+            deadline = monotonic() + timeout
+            try:
+                self._kernel.send(run, deadline, (output_end, door_end.fileno()))
+                self.error = self._watch(run.ticket, serve, deadline)
+            except TimeoutError:
+                self.error = StepError("timeout", f"The step did not end within {timeout:g} s.")
+            except EOFError:
+                self.error = CRASHED
+            if self.stopped:
+                self._processes.release(self._kernel)
+                self._processes.sweep()
+            self._finish()
+        finally:
+            os.close(self._output)
+            os.close(output_end)
+            self._door.close()
+            door_end.close()
+
+    def _watch(self, ticket: int, serve: Serve, deadline: float) -> StepError | None:
+        channel = self._kernel.channel
+        door = self._door.fileno()
+        poller = select.poll()
+        for source in (channel.socket.fileno(), self._output, door):
+            poller.register(source, select.POLLIN)
+        next_check = monotonic() + CHECK_SECONDS
+        while (now := monotonic()) < deadline:
+            if now >= next_check:
+                next_check = now + CHECK_SECONDS
+                # A child that outlives the kernel keeps its channel open.
+                self._processes.reap()
+                if self._kernel.status is not None:
+                    return CRASHED
+                if scratch.is_crowded():
+                    return CROWDED
+            for source, _ in poller.poll((min(next_check, deadline) - now) * 1000):
+                if source == self._output:
+                    self.output.add(os.read(source, READ_BYTES))
+                elif source == door:  # the app server sleeps through steps that make no call
+                    poller.unregister(door)
+                    poller.register(self._apps.fd, select.POLLIN)
+                    self._apps.tell(serve, [door])
+                    self._serving = True
+                elif source == self._apps.fd:
+                    poller.unregister(source)
+                    self._collect_calls()
+                    if self.served.exhausted:
+                        message = f"The step reached its limit of {self.served.exhausted}."
+                        return StepError("limit", message)
+                else:
+                    channel.read()
+            while channel.inbox:
+                if isinstance(ran := channel.inbox.popleft(), Ran) and ran.ticket == ticket:
+                    return CROWDED if scratch.is_crowded() else ran.error
+        raise TimeoutError
+
+    def _finish(self) -> None:
+        if self._serving:
+            self._door.shutdown(socket.SHUT_RDWR)
+            self._collect_calls()
+        pending = select.poll()
+        pending.register(self._output, select.POLLIN)
+        if pending.poll(0):  # one read empties a pipe, whoever still writes to it
+            self.output.add(os.read(self._output, fcntl.fcntl(self._output, fcntl.F_GETPIPE_SZ)))
+
+    def _collect_calls(self) -> None:
+        self._serving = False
+        self.served = self._apps.answer(Served, blame="overwhelmed", patience=CALL_GRACE_SECONDS)
+
+
+def explain_death(status: int | None, *, out_of_memory: bool) -> StepError:
+    if status == -signal.SIGKILL and out_of_memory:
+        return StepError("memory", "The step was killed for using too much memory.")
+    if status == -signal.SIGXFSZ:
+        return StepError("limit", "The step reached the limit on scratch space.")
+    if status is not None and status >= 0:
+        return StepError("crash", f"The kernel exited with status {status}.")
+    if status is not None and status != -signal.SIGKILL:
+        return StepError("crash", f"The kernel died: {signal.strsignal(-status)}.")
+    return CRASHED

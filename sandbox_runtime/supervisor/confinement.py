@@ -1,0 +1,61 @@
+"""Reads back the limits that the engine was asked for."""
+
+import os
+import stat
+from contextlib import suppress
+
+from sandbox_runtime.protocol import layout
+from sandbox_runtime.protocol.frames import Confinement
+
+
+def observe() -> Confinement:
+    cgroup = {}
+    for name in layout.CGROUP_FILES:
+        with suppress(OSError):
+            cgroup[name] = _read(f"/sys/fs/cgroup/{name}").strip()
+    status = dict(line.partition(":")[::2] for line in _read("/proc/self/status").splitlines())
+    mounts = {line.split()[1] for line in _read("/proc/self/mounts").splitlines()}
+    scratch = os.statvfs(layout.SCRATCH)
+    return Confinement(
+        cgroup=cgroup,
+        interfaces=_interfaces_in_use(),
+        writable=sorted(filter(_is_writable, mounts - {layout.OUTPUTS})),
+        scratch_bytes=scratch.f_blocks * scratch.f_frsize,
+        capabilities=int(status["CapBnd"], 16),
+        no_new_privileges=_no_new_privileges(status),
+    )
+
+
+def _read(path: str) -> str:
+    with open(path) as file:
+        return file.read()
+
+
+def _interfaces_in_use() -> list[str]:
+    """Some kernels put idle tunnel devices in every namespace. Those are down."""
+    names = [line.partition(":")[0].strip() for line in _read("/proc/net/dev").splitlines()[2:]]
+    return [name for name in names if not _is_down(name)]
+
+
+def _is_down(interface: str) -> bool:
+    with suppress(OSError):
+        return not int(_read(f"/sys/class/net/{interface}/flags"), 16) & 1
+    return False
+
+
+def _is_writable(mount: str) -> bool:
+    with suppress(OSError):
+        mode = os.stat(mount).st_mode
+        open_to_all = stat.S_ISDIR(mode) and mode & stat.S_IWOTH
+        if open_to_all or mount in ("/", layout.ENVIRONMENT, layout.DATA):
+            return not os.statvfs(mount).f_flag & os.ST_RDONLY
+    return False
+
+
+def _no_new_privileges(status: dict[str, str]) -> bool:
+    if "NoNewPrivs" in status:
+        return status["NoNewPrivs"].strip() == "1"
+    import ctypes  # gVisor leaves the line out
+
+    pr_get_no_new_privs = 39
+    return bool(ctypes.CDLL(None).prctl(pr_get_no_new_privs, 0, 0, 0, 0) == 1)
