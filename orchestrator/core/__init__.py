@@ -1,0 +1,1 @@
+"""The controller: all that happens to an episode, whichever interface asked for it."""

@@ -1,0 +1,39 @@
+"""Reads the text files that users write."""
+
+import re
+import sys
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import InvalidInput
+
+
+def decode(content: bytes, name: object) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidInput(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return decode(path.read_bytes(), path)
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def read_input() -> str:
+    return decode(sys.stdin.buffer.read(), "The input")
+
+
+def numbered_lines(text: str) -> list[tuple[int, str]]:
+    """The lines that are not blank. JSON may hold the other characters that `splitlines` takes."""
+    return [(n, line) for n, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()]
+
+
+def parse_toml(text: str, name: object) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InvalidInput(f"{name} is not valid TOML: {error}.") from None
