@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from orchestrator import models
-from orchestrator.errors import InvalidInput, TooLarge
+from orchestrator.errors import InvalidInput
 from orchestrator.models import Code, Name, Seed, StepNumber, Timeout
 from sandbox_runtime.protocol.names import unknown
 from sandbox_runtime.protocol.records import MEGABYTE, AppDoc, Diff, Evaluation, TaskDoc
@@ -225,7 +225,7 @@ def parse(kind: type[S], fields: Any, *, from_text: bool = False, noun: str = "f
         message = (
             f"Invalid {noun} {where.rstrip('`')!r}: {what[:300]}." if where else f"{what[:300]}."
         )
-        raise (TooLarge if "length <=" in what else InvalidInput)(message) from None
+        raise InvalidInput(message) from None
 
 
 def to_json(value: object, **options: Any) -> bytes:

@@ -37,6 +37,10 @@ class Settings(BaseSettings):
     queue_seconds: float = Field(default=30, ge=0)
     warm: int | None = Field(default=None, ge=0)
 
+    @property
+    def uses_gvisor(self) -> bool:
+        return "runsc" in (self.runtime or "")
+
     @classmethod
     def load(cls, **arguments: Any) -> "Settings":
         given = cls._checked({k: v for k, v in arguments.items() if v is not None}, "")

@@ -14,9 +14,7 @@ from sandbox_runtime import channel, identity  # noqa: F401 - loaded once, share
 from sandbox_runtime.protocol import layout
 
 
-def _fork_template(
-    serve: Callable[[socket.socket], None], *, log: bool
-) -> tuple[int, socket.socket]:
+def _fork_template(serve: Callable[[socket.socket], None]) -> tuple[int, socket.socket]:
     ours, theirs = socket.socketpair()
     if pid := os.fork():
         theirs.close()
@@ -26,8 +24,7 @@ def _fork_template(
         os.setsid()
         null = os.open(os.devnull, os.O_RDWR)
         os.dup2(null, 0)
-        os.dup2(2 if log else null, 1)
-        os.dup2(1, 2)
+        os.dup2(2, 1)
         ours.close()
         os.closerange(3, theirs.fileno())
         os.closerange(theirs.fileno() + 1, null + 1)
@@ -45,9 +42,10 @@ def main() -> None:
     # Pid 1 ignores signals that it has no handler for, and a stopping engine would wait.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
     uids = identity.allot()
-    log = os.open(
-        f"{layout.OUTPUTS}/{layout.LOG_FILE}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644
-    )
+    os.umask(0o777 & ~layout.FOLDER_MODE)
+    os.setegid(os.stat(layout.OUTPUTS).st_gid)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    log = os.open(f"{layout.OUTPUTS}/{layout.LOG_FILE}", flags, layout.FILE_MODE)
     os.dup2(log, 2)
     os.close(log)
 
@@ -62,8 +60,8 @@ def main() -> None:
         template.serve(end, uids)
 
     gc.freeze()
-    kernel_template = _fork_template(kernels, log=False)
-    app_template = _fork_template(app_servers, log=True)
+    kernel_template = _fork_template(kernels)
+    app_template = _fork_template(app_servers)
 
     from sandbox_runtime.supervisor.supervisor import Supervisor
 

@@ -85,6 +85,7 @@ class Channel(Generic[T]):
         if os.getpid() == caller:
             os.close(fd)
             return False
+        os.setsid()  # or a signal to the process group would reach the original too
         self.socket.close()
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd)
         self.send(Born(os.getpid()))

@@ -29,8 +29,8 @@ def allot() -> Uids:
     return Uids(first, first + 1, first + 2)
 
 
-def become(gid: int, *, real: int, effective: int) -> None:
+def become(*, real: int, effective: int, groups: list[int]) -> None:
     """Leaves root, and with it every capability."""
-    os.setgroups([])
-    os.setresgid(gid, gid, gid)
+    os.setgroups(groups)
+    os.setresgid(effective, effective, effective)
     os.setresuid(real, effective, real)

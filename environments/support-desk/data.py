@@ -55,9 +55,9 @@ def add_customer(ctx: Context, name: str | None = None, plan: Plan | None = None
     name = name or f"{ctx.random.choice(FIRST_NAMES)} {ctx.random.choice(LAST_NAMES)}"
     plan = plan or ctx.random.choice(sorted(PRICES))
     company = ctx.random.choice(COMPANIES)
-    mailbox = f"{name.replace(' ', '.')}{ctx.db.find(Customer).count()}"
-    email = f"{mailbox}@{company}.example".lower()
-    customer = ctx.db.add(Customer, name=name, email=email, company=company, plan=plan)
+    customer = ctx.db.add(Customer, name=name, email="", company=company, plan=plan)
+    email = f"{name.replace(' ', '.')}{customer.id}@{company}.example".lower()
+    customer = ctx.db.update(customer, email=email)
     day = ctx.random.randint(3, 25)
     for months_ago in (2, 1, 0) if PRICES[plan] else ():
         charged_at = ctx.now - timedelta(days=30 * months_ago + day)

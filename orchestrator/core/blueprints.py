@@ -22,9 +22,9 @@ from orchestrator.settings import Settings
 from sandbox_runtime.protocol import frames, layout
 from sandbox_runtime.protocol.records import MEGABYTE, Catalog, Limits
 
-TRUSTED_MEMORY_MB = 256
 TRUSTED_PIDS = 16
-GVISOR_PIDS = 1024  # on the host it runs several threads for each process inside
+# gVisor's own kernel counts against the container, and runs several threads for each process.
+GVISOR_PIDS, GVISOR_BYTES = 1024, 384 * MEGABYTE
 BUILD_LIMITS = Limits(memory_mb=3072)
 BUILD_SECONDS = 1000
 CATALOG_FILE = "catalog.json"
@@ -51,7 +51,7 @@ class Blueprints:
     def image(self) -> str:
         with self._image_lock:
             if not self._image:
-                engine = self._engines.default
+                engine = self._engines.builder
                 self._image = images.ensure(engine, self._home, self._settings.base_image)
             return self._image
 
@@ -85,20 +85,18 @@ class Blueprints:
         return sandbox
 
     def spec(self, limits: Limits, mounts: list[Mount]) -> ContainerSpec:
-        runtime = self._settings.runtime
-        # The agent's memory and files count twice: once live, and once in paused copies.
-        memory_mb = 2 * (limits.memory_mb + limits.scratch_mb) + TRUSTED_MEMORY_MB
+        gvisor = self._settings.uses_gvisor
         pids = limits.processes + layout.MAX_KERNEL_COPIES + TRUSTED_PIDS
         return ContainerSpec(
             name="",
             home=self._home.id,
             image=self.image(),
-            memory_bytes=memory_mb * MEGABYTE,
+            memory_bytes=layout.container_bytes(limits) + gvisor * GVISOR_BYTES,
             scratch_bytes=limits.scratch_mb * MEGABYTE,
-            pids=pids + (GVISOR_PIDS if "runsc" in (runtime or "") else 0),
+            pids=pids + gvisor * GVISOR_PIDS,
             cpus=limits.cpus,
             mounts=mounts,
-            runtime=runtime,
+            runtime=self._settings.runtime,
         )
 
     def _start(self, sandbox: Sandbox, limits: Limits, mounts: list[Mount]) -> None:
@@ -115,7 +113,9 @@ class Blueprints:
         try:
             with destroyed_on_failure(sandbox):
                 self._start(sandbox, BUILD_LIMITS, [Mount(environment.folder, layout.ENVIRONMENT)])
-                built = sandbox.wire.ask(frames.Build(data_seed), frames.Built, BUILD_SECONDS)
+                built = sandbox.wire.ask(
+                    frames.Build(data_seed, BUILD_LIMITS), frames.Built, BUILD_SECONDS
+                )
                 for name in (layout.DATABASE_FILE, layout.BYTECODE_FILE):
                     sandbox.claim.outputs.copy(name, folder / name)
         except SandboxFault as fault:

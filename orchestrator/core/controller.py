@@ -86,7 +86,8 @@ class Controller:
         return episode if hmac.compare_digest(agent_token.encode(), expected.encode()) else None
 
     def examine(self) -> list[models.Finding]:
-        return list(doctor.examine(self.home, self.engines, self.blueprints, self._claims))
+        sample = self.environments.get("support-desk").folder
+        return list(doctor.examine(self.home, self.engines, self.blueprints, self._claims, sample))
 
     def cancel_owned(self) -> None:
         for live in list(self._owner.live.values()):

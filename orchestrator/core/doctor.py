@@ -2,23 +2,25 @@
 
 import shutil
 from collections.abc import Iterator
+from pathlib import Path
 
 from orchestrator.core.blueprints import Blueprints
 from orchestrator.core.claims import Claims
 from orchestrator.core.faults import SandboxFault
 from orchestrator.core.sandbox import Sandbox
 from orchestrator.engines.discovery import Engines
+from orchestrator.engines.engine import Mount
 from orchestrator.errors import EngineUnavailable, ImageUnavailable
 from orchestrator.home import Home
 from orchestrator.models import Finding
-from sandbox_runtime.protocol import frames
+from sandbox_runtime.protocol import frames, layout
 from sandbox_runtime.protocol.records import MEGABYTE, Limits
 
 LOW_DISK_MB = 500
 
 
 def examine(
-    home: Home, engines: Engines, blueprints: Blueprints, claims: Claims
+    home: Home, engines: Engines, blueprints: Blueprints, claims: Claims, sample: Path
 ) -> Iterator[Finding]:
     free_mb = shutil.disk_usage(home.path).free // MEGABYTE
     roomy = free_mb > LOW_DISK_MB
@@ -33,10 +35,14 @@ def examine(
         stage = "container"
         sandbox = Sandbox(engine, claims.new())
         try:
-            yield from sandbox.launch(blueprints.spec(Limits(), []))
+            yield from sandbox.launch(
+                blueprints.spec(Limits(), [Mount(sample, layout.ENVIRONMENT)])
+            )
             stage = "kernel"
             sandbox.wire.ask(frames.Prepare(Limits(), None), frames.Done, 60)
             yield Finding(stage, True, "its own uid, resource limits and seccomp")
+        except SandboxFault as fault:
+            raise SandboxFault(fault.cause, f"{fault}\n{sandbox.with_logs(fault).logs}") from None
         finally:
             sandbox.destroy()
     except (EngineUnavailable, ImageUnavailable, SandboxFault) as error:

@@ -21,7 +21,7 @@ class Endings:
         """Returns whether this was the episode's first end."""
         record, evaluation = live.record, verdict.evaluation
         if verdict.unacknowledged:
-            self._store.file(record, verdict.unacknowledged, live.progress)
+            live.file(self._store, verdict.unacknowledged)
         status: Status = "passed" if evaluation.passed else "failed"
         result = Result(
             "expired" if verdict.expired else status,
@@ -57,7 +57,7 @@ class Endings:
         tree = traces.tree(self._store, record)
         if pending and pending.receipt and isinstance(pending.request, frames.Execute | frames.Act):
             step = _fatal_step(record, tree, pending.request, why)
-            self._store.file(record, frames.Filed(pending.receipt, step), live.progress)
+            live.file(self._store, frames.Filed(pending.receipt, step))
         blueprint = self._launcher.blueprint(record.tenant, record.origin)
         sandbox, _ = self._launcher.begin(blueprint, record.origin)
         try:

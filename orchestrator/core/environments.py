@@ -16,6 +16,7 @@ from orchestrator import user_files
 from orchestrator.errors import Conflict, InvalidEnvironment, InvalidInput, NotFound
 from orchestrator.home import Home, shipped
 from orchestrator.operations import parse
+from sandbox_runtime.protocol import layout
 from sandbox_runtime.protocol.names import unknown
 from sandbox_runtime.protocol.records import MEGABYTE, Limits
 
@@ -113,8 +114,8 @@ def made_once(home: Home, folder: Path) -> Iterator[Path | None]:
         try:
             draft.mkdir()
             yield draft
-            for path in (draft, *draft.rglob("*")):  # the app server's uid must read them
-                path.chmod(0o755 if path.is_dir() else 0o644)
+            for path in (draft, *draft.rglob("*")):
+                path.chmod(layout.FOLDER_MODE if path.is_dir() else layout.FILE_MODE)
             draft.rename(folder)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
@@ -141,7 +142,7 @@ def _files(root: Path) -> dict[str, os.stat_result]:
     files, folders, size = {}, [""], 0
     while folders:
         prefix = folders.pop()
-        for entry in os.scandir(f"{root}/{prefix}"):
+        for entry in list(os.scandir(f"{root}/{prefix}")):
             if entry.name.startswith(".") or entry.name == "__pycache__":
                 continue
             status = entry.stat(follow_symlinks=False)

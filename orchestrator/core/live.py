@@ -4,9 +4,10 @@ import threading
 from dataclasses import dataclass, field
 
 from orchestrator.core.blueprints import Blueprint
+from orchestrator.core.faults import SandboxFault
 from orchestrator.core.sandbox import Sandbox
-from orchestrator.store.store import Progress, Record
-from sandbox_runtime.protocol.frames import replay_allowance
+from orchestrator.store.store import Progress, Record, Store
+from sandbox_runtime.protocol import frames
 
 SLACK_SECONDS = 120
 
@@ -27,5 +28,19 @@ class Live:
     @property
     def patience(self) -> float:
         """The supervisor keeps the real deadlines. Past this one, it has stopped keeping them."""
-        replays = 2 * replay_allowance(self.progress.seconds)
+        replays = 2 * frames.replay_allowance(self.progress.seconds)
         return self.record.origin.limits.step_seconds + replays + SLACK_SECONDS
+
+    def file(self, store: Store, filed: frames.Filed) -> None:
+        """Adds an event from the container to the trace, unless it is there already."""
+        if filed.receipt.position != self.progress.position + 1:
+            return
+        event, last = filed.event, self.progress.step
+        if isinstance(event, frames.Step):
+            is_whole = event.code is not None or len(event.calls) == 1
+            fits = is_whole and 0 <= event.parent < event.number == last + 1
+        else:
+            fits = 0 <= event.step <= last
+        if not fits:
+            raise SandboxFault("protocol", "The container sent an event that fits no trace.")
+        store.file(self.record, filed, self.progress)

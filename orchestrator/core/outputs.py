@@ -20,8 +20,11 @@ class Outputs:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
+    def has(self, name: str) -> bool:
+        return os.path.lexists(self.folder / name)
+
     def verdict(self) -> frames.Verdict | None:
-        if not os.path.lexists(self.folder / layout.VERDICT_FILE):
+        if not self.has(layout.VERDICT_FILE):
             return None
         file, size = self._open(layout.VERDICT_FILE, frames.MAX_FRAME_BYTES)
         try:

@@ -83,7 +83,7 @@ class Owner:
                     raise ended(live.record) from None
                 reply = live.sandbox.wire.ask(request, expected, live.patience, receipt)
             if receipt and isinstance(reply, frames.Event):
-                self._store.file(live.record, frames.Filed(receipt, reply), live.progress)
+                live.file(self._store, frames.Filed(receipt, reply))
             return reply
         raise ended(live.record)
 
@@ -255,7 +255,7 @@ class Owner:
         if welcome.finished:
             self._endings.graded(live, launcher.collect(sandbox))
         elif welcome.unacknowledged:
-            self._store.file(live.record, welcome.unacknowledged, live.progress)
+            live.file(self._store, welcome.unacknowledged)
         return welcome.unacknowledged
 
     def _notice_end(self, live: Live) -> bool:

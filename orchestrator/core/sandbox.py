@@ -65,7 +65,8 @@ class Sandbox:
         if state.exit_code == frames.EXIT_OVERWHELMED:
             return SandboxFault("overwhelmed", "The agent's work brought the app server down.")
         # The flag alone may date from a kernel that was killed earlier, with no harm done.
-        if state.out_of_memory and state.exit_code == KILLED:
+        flagged = state.out_of_memory and state.exit_code == KILLED
+        if flagged or self.claim.outputs.has(layout.PRESSURE_FILE):
             return SandboxFault("overwhelmed", "The container was killed for lack of memory.")
         return SandboxFault("container", f"The container ended with status {state.exit_code}.")
 

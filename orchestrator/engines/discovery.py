@@ -17,6 +17,7 @@ class Engines:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._service = PodmanService(settings.runtime)
+        self._plain_service = PodmanService(None)
         self._connected: dict[tuple[str, str], Engine] = {}
         self._default: Engine | None = None
         self._lock = threading.RLock()
@@ -26,6 +27,13 @@ class Engines:
         with self._lock:
             self._default = self._default or self._discover()
             return self._default
+
+    @property
+    def builder(self) -> Engine:
+        """A service that runs gVisor cannot build. Podman's services share their images."""
+        if self._settings.uses_gvisor and self.default.url == self._service.url:
+            return self.at("podman", self._plain_service.url)
+        return self.default
 
     def at(self, kind: str, url: str) -> Engine:
         with self._lock:
@@ -78,4 +86,8 @@ class Engines:
             docker.close()
         from orchestrator.engines.podman import Podman
 
-        return Podman(url, self._service.ensure) if url == self._service.url else Podman(url)
+        for service in (self._service, self._plain_service):
+            if url == service.url:
+                service.ensure()
+                return Podman(url, service.ensure)
+        return Podman(url)

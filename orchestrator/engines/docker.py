@@ -123,6 +123,7 @@ class Docker:
             return ContainerState.of(self._api.inspect_container(container))
         return None
 
+    @engine.retry_removal
     def remove(self, container: str) -> None:
         with self._translating(), suppress(NotFound):
             self._api.remove_container(container, force=True, v=True)

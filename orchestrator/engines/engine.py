@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol
 
+import tenacity
+
 from orchestrator.engines.attachment import Attachment
 from orchestrator.errors import EngineUnavailable
 
@@ -59,7 +61,7 @@ class ContainerSpec:
 class ContainerState(NamedTuple):
     running: bool
     exit_code: int
-    out_of_memory: bool
+    out_of_memory: bool  # true is certain; Podman on cgroup v1 never says so
     pid: int
 
     @classmethod
@@ -70,6 +72,15 @@ class ContainerState(NamedTuple):
 
 class EngineRefused(Exception):
     """The engine answered, with an error."""
+
+
+# Engines refuse a removal that races with the container's exit, or with another removal.
+retry_removal = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(EngineRefused),
+    wait=tenacity.wait_exponential(0.05, max=1),
+    stop=tenacity.stop_after_attempt(7),
+    reraise=True,
+)
 
 
 class Engine(Protocol):

@@ -22,7 +22,8 @@ from sandbox_runtime.protocol.records import MEGABYTE
 
 REPOSITORY = "localhost/sandbox-orchestrator"
 PUBLIC_BASE = "docker.io/library/python:3.11-slim-bookworm"
-SYSTEM_BASE = f"{REPOSITORY}-base:system"
+SYSTEM_PACKAGES = "python3,libseccomp2,libstdc++6,tzdata"
+SYSTEM_BASE = f"{REPOSITORY}-base:{hashlib.sha256(SYSTEM_PACKAGES.encode()).hexdigest()[:16]}"
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 Stage = Callable[[str], None]
@@ -87,7 +88,7 @@ def _import_system_base(engine: Engine, pull_error: Exception) -> None:
         _run(
             "mmdebstrap",
             "--variant=essential",
-            "--include=python3,libseccomp2,tzdata",
+            f"--include={SYSTEM_PACKAGES}",
             # Agents can read the image, and these would tell them about the host.
             '--customize-hook=cd "$1" && rm -rf etc/apt/sources.list* etc/hostname etc/resolv.conf',
             system["VERSION_CODENAME"],

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from podman.api import APIClient
-from podman.errors import APIError
+from podman.errors import APIError, NotFound
 
 from orchestrator.engines import engine
 from orchestrator.engines.attachment import Attachment
@@ -16,12 +16,12 @@ from sandbox_runtime.protocol import layout
 API_VERSION = "4.0.0"
 _JSON = {"Content-Type": "application/json"}
 _TAR = {"Content-Type": "application/x-tar"}
-_NOT_FOUND = 404
+_GONE = ("no such container", "container has already been removed")
 
 
 def _rlimits() -> dict[str, int]:
     """Podman's defaults can exceed the hard limits, and then no container starts."""
-    wanted = {"nofile": (resource.RLIMIT_NOFILE, 4096), "nproc": (resource.RLIMIT_NPROC, 1 << 20)}
+    wanted = {"nofile": (resource.RLIMIT_NOFILE, 4096), "nproc": (resource.RLIMIT_NPROC, 32_768)}
     limits = {}
     for name, (kind, most) in wanted.items():
         hard = resource.getrlimit(kind)[1]
@@ -32,7 +32,7 @@ def _rlimits() -> dict[str, int]:
 class Podman:
     kind = "podman"
 
-    def __init__(self, url: str, revive: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, url: str, revive: Callable[[], bool] = lambda: False) -> None:
         """`revive` starts the service again if it is ours and has stopped for being idle."""
         self.url = url
         self._revive = revive
@@ -133,6 +133,7 @@ class Podman:
         found = self._call("get", f"containers/{container}/json", may_be_missing=True)
         return None if found is None else ContainerState.of(found.json())
 
+    @engine.retry_removal
     def remove(self, container: str) -> None:
         parameters = {"force": True, "timeout": 0, "v": True}
         self._call("delete", f"containers/{container}", params=parameters, may_be_missing=True)
@@ -146,16 +147,18 @@ class Podman:
         self._api.close()
 
     def _call(self, method: str, path: str, *, may_be_missing: bool = False, **options: Any) -> Any:
-        self._revive()
         try:
             response = getattr(self._api, method)(path, **options)
         except APIError as error:
+            if self._revive():
+                return self._call(method, path, may_be_missing=may_be_missing, **options)
             raise engine.unavailable("Podman", self.url, error) from None
-        if may_be_missing and response.status_code == _NOT_FOUND:
-            return None
         try:
             response.raise_for_status()
         except APIError as error:
+            # In the middle of a removal, a missing container is reported as a server error.
+            if may_be_missing and (isinstance(error, NotFound) or error.args[0] in _GONE):
+                return None
             raise EngineRefused(f"Podman: {error.explanation}") from None
         return response
 

@@ -26,18 +26,20 @@ class PodmanService:
         self._socket = self._folder / f"podman-{Path(runtime or 'default').name}.sock"
         self.url = f"unix://{self._socket}"
 
-    def ensure(self) -> None:
+    def ensure(self) -> bool:
+        """Returns whether the service was down."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         folder = self._folder.lstat()
         if folder.st_uid != os.getuid() or folder.st_mode != stat.S_IFDIR | 0o700:
             raise EngineUnavailable(f"{self._folder} is not your own private folder. Remove it.")
         if self._answers():
-            return
+            return False
         log = self._socket.with_suffix(".log")
         with self._socket.with_suffix(".lock").open("wb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not self._answers() and not self._start(log):
                 raise EngineUnavailable(f"Podman's service did not start: {log.read_text()[-500:]}")
+        return True
 
     def _start(self, log: Path) -> bool:
         command = ["podman"]
@@ -54,7 +56,7 @@ class PodmanService:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                cwd="/",
+                cwd=self._folder,  # conmon leaves files in it
                 start_new_session=True,
                 check=True,
             )

@@ -67,9 +67,7 @@ class Api:
             kind = kinds[request.method.replace("HEAD", "GET")]
             caller = self._admit(request, for_agents=kind.for_agents)
             posted = request.method == "POST"
-            fields = (
-                await _body(request, kind.max_body_bytes) if posted else dict(request.query_params)
-            )
+            fields = await _body(request, kind.max_body_bytes) if posted else _query(request)
             if twice := fields.keys() & request.path_params.keys():
                 raise InvalidInput(f"Field {min(twice)!r} belongs in the path alone.")
             operation = ops.parse(kind, fields | request.path_params, from_text=not posted)
@@ -130,6 +128,14 @@ async def _health(request: Request) -> Response:
 
 async def _schema(request: Request) -> Response:
     return _json(openapi.for_server())
+
+
+def _query(request: Request) -> dict[str, Any]:
+    query = request.query_params
+    for name in query:
+        if len(query.getlist(name)) > 1 or query[name].lower() == "null":
+            raise InvalidInput(f"Give {name[:100]!r} one value, or leave it out.")
+    return dict(query)
 
 
 async def _body(request: Request, max_bytes: int) -> dict[str, Any]:

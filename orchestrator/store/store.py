@@ -150,12 +150,10 @@ class Store:
         return msgspec.json.decode(text, type=Diff) if text else None
 
     def file(self, record: Record, filed: frames.Filed, progress: Progress) -> None:
-        """Adds an event to the trace and to `progress`, unless it is there already."""
-        if filed.receipt.position == progress.position + 1:
-            row = _event_row(record, filed.receipt, filed.event)
-            with self._database.writing() as connection:
-                connection.execute(_ADD_EVENT, row)
-            progress.add(row["position"], row["step"], row["seconds"], row["key"])
+        row = _event_row(record, filed.receipt, filed.event)
+        with self._database.writing() as connection:
+            connection.execute(_ADD_EVENT, row)
+        progress.add(row["position"], row["step"], row["seconds"], row["key"])
 
     def filed_with(self, record: Record, key: str) -> tuple[str, frames.Event] | None:
         """The fingerprint of the request that carried this key, and the event it gave."""

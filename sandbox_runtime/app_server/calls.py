@@ -28,7 +28,7 @@ from sandbox_runtime.protocol.records import (
 
 MAX_STEP_CALL_BYTES = 8 * MEGABYTE
 MAX_ERROR_CHARACTERS = 2_000
-INTERRUPTED = CallError("interrupted", 504, "The call ran out of time, and changed nothing.")
+INTERRUPTED = CallError("interrupted", 504, "The call ran out of time or memory.")
 _BROKEN = CallError("internal_error", 500, "The app failed on this call, and changed nothing.")
 _DIFFERS = CallError("diverged", 409, "This call differs from the one that was recorded.")
 _NOT_REPEATABLE = (INTERRUPTED.code, UnknownAction.code, Malformed.code)

@@ -50,7 +50,7 @@ def _summary(api: Api) -> Summary:
 
 
 def _words(text: str) -> set[str]:
-    return {word.removesuffix("s") for word in re.findall(r"[^\W_]+", text.lower())}
+    return {re.sub("(ing|ed|es|e|s)$", "", word) for word in re.findall(r"[^\W_]+", text.lower())}
 
 
 def app_for(apps: dict[str, App]) -> App:

@@ -29,4 +29,4 @@ def _interrupt(*_: object) -> None:
     global _exposed  # noqa: PLW0603
     if _exposed:
         _exposed = False
-        raise Interrupted("it ran out of time")
+        raise Interrupted("it ran out of time or memory")

@@ -61,7 +61,8 @@ class _Preloaded:
 def serve(end: socket.socket, uids: identity.Uids) -> None:
     resource.setrlimit(resource.RLIMIT_FSIZE, (layout.MAX_LOG_BYTES, layout.MAX_LOG_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    identity.become(layout.APP_GID, real=uids.app, effective=uids.app)
+    readers = [os.stat(mount).st_gid for mount in (layout.ENVIRONMENT, layout.DATA)]
+    identity.become(real=uids.app, effective=uids.app, groups=[layout.APP_GID, *readers])
     os.umask(0o077)
     sys.stdout = sys.stderr = _Log()
     interrupt.listen()

@@ -30,7 +30,7 @@ class _Program(ctypes.Structure):
 def serve(end: socket.socket, uids: identity.Uids) -> None:
     # Signals are checked against the real uid, so the agent cannot touch this process; yet its
     # children may take the effective uid as their only one without holding any capability.
-    identity.become(layout.KERNEL_GID, real=uids.kernel_template, effective=uids.kernel)
+    identity.become(real=uids.kernel_template, effective=uids.kernel, groups=[])
     with open(SECCOMP_PROGRAM, "rb") as file:
         seccomp_program = file.read()
     channel: Channel[Any] = Channel(end, msgspec.json.Decoder(Fork | Confine | Run))
@@ -39,12 +39,13 @@ def serve(end: socket.socket, uids: identity.Uids) -> None:
         pass
 
     order, _ = channel.receive_order()
-    os.setsid()
     os.setresuid(uids.kernel, uids.kernel, uids.kernel)
     os.chdir(layout.SCRATCH)
     _limit(order.limits)
     _filter_system_calls(seccomp_program)
     notebook = Notebook(order.imports)
+    for log in (1, 2):  # held until now, to explain a failure above
+        os.dup2(0, log)
     channel.send(Done())
     _obey(channel, notebook)
 
@@ -57,9 +58,10 @@ def _limit(limits: Limits) -> None:
         (resource.RLIMIT_NPROC, limits.processes + layout.MAX_KERNEL_COPIES + 2),
         (resource.RLIMIT_NOFILE, MAX_DESCRIPTORS),
         (resource.RLIMIT_CORE, 0),
-        (resource.RLIMIT_MSGQUEUE, 0),
     ):
         resource.setrlimit(kind, (value, value))
+    if os.path.exists("/dev/mqueue"):  # where a plain `open` makes a queue
+        resource.setrlimit(resource.RLIMIT_MSGQUEUE, (0, 0))
 
 
 def _filter_system_calls(instructions: bytes) -> None:

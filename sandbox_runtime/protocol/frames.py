@@ -1,8 +1,8 @@
 """The requests and replies on a container's attach stream, one JSON frame a line."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from sandbox_runtime.protocol.records import (
     MEGABYTE,
@@ -40,7 +40,7 @@ class Step(Message):
     number: int
     parent: int
     now: float
-    seconds: float
+    seconds: Annotated[float, Meta(ge=0, le=86_400)]
     code: str | None = None
     output: str = ""
     truncated: bool = False
@@ -86,6 +86,7 @@ class Ping(Message):
 
 class Build(Message):
     data_seed: int
+    limits: Limits
 
 
 class Prepare(Message):

@@ -8,8 +8,10 @@ from time import monotonic
 from typing import NoReturn, TypeVar
 
 from sandbox_runtime.protocol.frames import Fault, FaultCause
+from sandbox_runtime.protocol.records import Limits
+from sandbox_runtime.supervisor import memory
 from sandbox_runtime.supervisor.fatal import Fatal
-from sandbox_runtime.supervisor.processes import Child, Processes, out_of_memory_kills
+from sandbox_runtime.supervisor.processes import Child, Processes
 
 T = TypeVar("T")
 LOAD_SECONDS = 60
@@ -20,8 +22,9 @@ GRACE_SECONDS = 20
 class Apps:
     """`blame` names the cause if the app server is lost over the order in hand."""
 
-    def __init__(self, processes: Processes, template: Child) -> None:
-        self._kills_before = out_of_memory_kills()
+    def __init__(self, processes: Processes, template: Child, limits: Limits) -> None:
+        self.gauge = memory.Gauge(limits)
+        self._kills_before = memory.kills()
         self.agent_has_acted = False
         child = processes.fork(template, monotonic() + LOAD_SECONDS)
         if child is None:
@@ -47,21 +50,20 @@ class Apps:
             self._lost("runtime", "The app server was gone before it was asked.")
 
     def answer(self, expected: type[T], *, blame: FaultCause, patience: float) -> T:
-        """After `patience`, interrupts the environment's code until the app server answers."""
+        """After `patience`, or when memory is low, interrupts the environment's code."""
         self._child.wake()
         deadline = monotonic() + patience
-        last_chance = deadline + GRACE_SECONDS
         while True:
             try:
-                reply = self._child.channel.receive(deadline)
+                reply = self._child.channel.receive(monotonic() + memory.CHECK_SECONDS)
             except EOFError:
                 self._lost(blame, "The app server died.")
             except TimeoutError:
-                if monotonic() > last_chance:
+                if monotonic() > deadline + GRACE_SECONDS:
                     self._lost(blame, "The app server stopped answering.")
-                with suppress(ProcessLookupError):
-                    os.kill(self._child.pid, signal.SIGINT)
-                deadline = monotonic() + 0.1
+                if self.gauge.is_low() or monotonic() > deadline:
+                    with suppress(ProcessLookupError):
+                        os.kill(self._child.pid, signal.SIGINT)
                 continue
             if isinstance(reply, expected):
                 return reply
@@ -70,6 +72,6 @@ class Apps:
             raise Fatal("environment", f"The app server sent {type(reply).__name__} out of turn.")
 
     def _lost(self, blame: FaultCause, message: str) -> NoReturn:
-        if self.agent_has_acted and out_of_memory_kills() > self._kills_before:
+        if self.agent_has_acted and memory.kills() > self._kills_before:
             raise Fatal("overwhelmed", "The app server was killed for lack of memory.")
         raise Fatal(blame, message)

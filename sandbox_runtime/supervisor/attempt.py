@@ -9,25 +9,25 @@ from time import monotonic
 
 from sandbox_runtime.channel import READ_BYTES
 from sandbox_runtime.messages import Ran, Run, Serve, Served
-from sandbox_runtime.protocol.records import StepError
-from sandbox_runtime.supervisor import scratch
+from sandbox_runtime.protocol.records import Limits, StepError
+from sandbox_runtime.supervisor import memory, scratch
 from sandbox_runtime.supervisor.apps import Apps
 from sandbox_runtime.supervisor.capture import Capture
 from sandbox_runtime.supervisor.processes import Child, Processes
 
-CHECK_SECONDS = 0.05
 CALL_GRACE_SECONDS = 0.2
 CRASHED = StepError("crash", "The kernel died.")
+OUT_OF_MEMORY = StepError("memory", "The step was killed for using too much memory.")
 CROWDED = StepError("limit", f"The step reached the limit of {scratch.MAX_ENTRIES} scratch files.")
 
 
 class Attempt:
     """The output pipe and the API socket live for this step alone, so nothing stale survives it."""
 
-    def __init__(self, processes: Processes, kernel: Child, apps: Apps, output_bytes: int) -> None:
+    def __init__(self, processes: Processes, kernel: Child, apps: Apps, limits: Limits) -> None:
         self._processes, self._kernel, self._apps = processes, kernel, apps
         self._serving = False
-        self.output = Capture(output_bytes)
+        self.output = Capture(limits.output_bytes)
         self.served = Served([])
         self.error: StepError | None = None
 
@@ -63,16 +63,18 @@ class Attempt:
         poller = select.poll()
         for source in (channel.socket.fileno(), self._output, door):
             poller.register(source, select.POLLIN)
-        next_check = monotonic() + CHECK_SECONDS
+        next_check = monotonic() + memory.CHECK_SECONDS
         while (now := monotonic()) < deadline:
             if now >= next_check:
-                next_check = now + CHECK_SECONDS
+                next_check = now + memory.CHECK_SECONDS
                 # A child that outlives the kernel keeps its channel open.
                 self._processes.reap()
                 if self._kernel.status is not None:
                     return CRASHED
                 if scratch.is_crowded():
                     return CROWDED
+                if self._apps.gauge.is_low():
+                    return OUT_OF_MEMORY
             for source, _ in poller.poll((min(next_check, deadline) - now) * 1000):
                 if source == self._output:
                     self.output.add(os.read(source, READ_BYTES))
@@ -110,7 +112,7 @@ class Attempt:
 
 def explain_death(status: int | None, *, out_of_memory: bool) -> StepError:
     if status == -signal.SIGKILL and out_of_memory:
-        return StepError("memory", "The step was killed for using too much memory.")
+        return OUT_OF_MEMORY
     if status == -signal.SIGXFSZ:
         return StepError("limit", "The step reached the limit on scratch space.")
     if status is not None and status >= 0:

@@ -14,12 +14,14 @@ def observe() -> Confinement:
         with suppress(OSError):
             cgroup[name] = _read(f"/sys/fs/cgroup/{name}").strip()
     status = dict(line.partition(":")[::2] for line in _read("/proc/self/status").splitlines())
-    mounts = {line.split()[1] for line in _read("/proc/self/mounts").splitlines()}
+    mounts = map(str.split, _read("/proc/self/mounts").splitlines())
+    modes = {point: options.split(",")[0] for _, point, _, options, *_ in mounts}
+    modes.pop(layout.OUTPUTS, None)
     scratch = os.statvfs(layout.SCRATCH)
     return Confinement(
         cgroup=cgroup,
         interfaces=_interfaces_in_use(),
-        writable=sorted(filter(_is_writable, mounts - {layout.OUTPUTS})),
+        writable=[point for point, mode in modes.items() if mode != "ro" and _matters(point)],
         scratch_bytes=scratch.f_blocks * scratch.f_frsize,
         capabilities=int(status["CapBnd"], 16),
         no_new_privileges=_no_new_privileges(status),
@@ -43,13 +45,12 @@ def _is_down(interface: str) -> bool:
     return False
 
 
-def _is_writable(mount: str) -> bool:
+def _matters(mount: str) -> bool:
+    """Whether it must be read-only. The likes of /proc and /dev are closed by their modes."""
     with suppress(OSError):
-        mode = os.stat(mount).st_mode
-        open_to_all = stat.S_ISDIR(mode) and mode & stat.S_IWOTH
-        if open_to_all or mount in ("/", layout.ENVIRONMENT, layout.DATA):
-            return not os.statvfs(mount).f_flag & os.ST_RDONLY
-    return False
+        if stat.S_ISDIR(mode := os.stat(mount).st_mode) and mode & stat.S_IWOTH:
+            return True
+    return mount in ("/", layout.ENVIRONMENT, layout.DATA)
 
 
 def _no_new_privileges(status: dict[str, str]) -> bool:

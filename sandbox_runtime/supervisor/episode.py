@@ -64,6 +64,8 @@ class Episode:
             if idle or self._kernels.unsaved_seconds >= SAVE_AFTER_SECONDS:
                 self._kernels.save()
                 self._processes.sweep()
+        if self._apps.gauge.was_low:
+            self._apps.gauge.is_low()
 
     def finish(self, *, expired: bool, unacknowledged: frames.Filed | None) -> None:
         self._processes.release_all("kernel")

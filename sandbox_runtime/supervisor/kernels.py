@@ -13,12 +13,12 @@ from sandbox_runtime.messages import Confine, Run, Serve
 from sandbox_runtime.protocol import layout
 from sandbox_runtime.protocol.frames import Difference, Step, replay_allowance
 from sandbox_runtime.protocol.records import MEGABYTE, StepError
-from sandbox_runtime.supervisor import scratch
+from sandbox_runtime.supervisor import memory, scratch
 from sandbox_runtime.supervisor.apps import Apps
 from sandbox_runtime.supervisor.attempt import CRASHED, Attempt, explain_death
 from sandbox_runtime.supervisor.fatal import Fatal
 from sandbox_runtime.supervisor.history import History
-from sandbox_runtime.supervisor.processes import Child, Processes, out_of_memory_kills
+from sandbox_runtime.supervisor.processes import Child, Processes
 
 START_SECONDS = 60
 COPY_SECONDS = 1.5
@@ -42,7 +42,7 @@ class Kernels:
         self._uid, self._confine = uid, confine
         self._tickets = itertools.count()
         self._copies: dict[int, _Copy] = {}  # by the last step that altered them, oldest use first
-        self._kills = out_of_memory_kills()
+        self._kills = memory.kills()
         self._live: Child | None = self._fresh()
         self._at = 0
         self.seed = 0
@@ -54,10 +54,10 @@ class Kernels:
         kernel = self._live
         assert kernel
         started = monotonic()
-        attempt = Attempt(self._processes, kernel, self._apps, self._confine.limits.output_bytes)
+        attempt = Attempt(self._processes, kernel, self._apps, self._confine.limits)
         attempt.make(Run(next(self._tickets), code, now, self.seed), serve, timeout)
         if attempt.error is CRASHED:
-            kills, self._kills = self._kills, out_of_memory_kills()
+            kills, self._kills = self._kills, memory.kills()
             attempt.error = explain_death(kernel.status, out_of_memory=self._kills > kills)
         if attempt.stopped:
             self._live = None
@@ -162,7 +162,7 @@ class Kernels:
             kernel.send(self._confine, deadline)
             kernel.channel.receive(deadline)
         except (EOFError, OSError) as error:
-            starved = self._apps.agent_has_acted and out_of_memory_kills()
+            starved = self._apps.agent_has_acted and memory.kills()
             message = f"A kernel could not be started and confined: {error!r}"
             raise Fatal("overwhelmed" if starved else "runtime", message) from None
         return kernel

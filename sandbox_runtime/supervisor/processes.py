@@ -20,7 +20,6 @@ _DECODERS: dict[str, tuple[msgspec.json.Decoder[Any], int]] = {
     "kernel": (msgspec.json.Decoder(messages.FromKernel), 1 << 17),
     "app": (msgspec.json.Decoder(messages.FromApp), MAX_FRAME_BYTES),
 }
-_OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 
 
 class Child:
@@ -117,10 +116,3 @@ def _has_ended(pid: str) -> bool:
         return state in ([b"Z"], [b"X"], []) and os.stat(f"/proc/{pid}/task").st_nlink <= 3
     except OSError:
         return True
-
-
-def out_of_memory_kills() -> int:
-    for path in _OOM_COUNTERS:
-        with suppress(OSError), open(path) as counters:
-            return int(dict(map(str.split, counters)).get("oom_kill", 0))
-    return 0

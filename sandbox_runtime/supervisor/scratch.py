@@ -126,10 +126,11 @@ def _without_links(path: str, flags: int) -> int:
 
 @contextmanager
 def _acting_as(uid: int) -> Iterator[None]:
-    os.setegid(layout.KERNEL_GID)
+    own_group = os.getegid()
+    os.setegid(uid)
     os.seteuid(uid)
     try:
         yield
     finally:
         os.seteuid(0)
-        os.setegid(0)
+        os.setegid(own_group)

@@ -142,14 +142,14 @@ class Supervisor:
             if not scratch.is_empty():
                 raise Fatal("runtime", "The last episode's files could not be wiped.")
             outputs.clear()
-        apps = Apps(self._processes, self._app_template)
+        apps = Apps(self._processes, self._app_template, request.limits)
         confine = messages.Confine(request.limits, request.imports)
         kernels = Kernels(self._processes, self._kernel_template, apps, self._uids.kernel, confine)
         self._prepared = apps, kernels, request.limits
         return frames.Done()
 
     def _build(self, request: frames.Build) -> frames.Built:
-        apps = Apps(self._processes, self._app_template)
+        apps = Apps(self._processes, self._app_template, request.limits)
         built = apps.ask(request, frames.Built, patience=BUILD_SECONDS)
         for name in (layout.DATABASE_FILE, layout.BYTECODE_FILE):
             source, sink = os.pipe()

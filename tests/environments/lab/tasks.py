@@ -1,0 +1,40 @@
+from apps import Item, Secret
+
+from sandbox_runtime.authoring import Task, scenario
+
+
+@scenario(difficulty=1)
+def add_one(ctx):
+    """Add an item called done."""
+    ctx.db.add(Secret, name="task", value="canary-in-task-" + "41d7f0")
+    task = Task(
+        "Add an item called done.", solution="apis.lab.add('done')  # canary-in-solution-5be8"
+    )
+    task.may_add(Item, name="done", at_most=1)
+
+    @task.check("the item exists, canary-in-check-e02c")
+    def _(outcome):
+        assert outcome.added(Item, name="done")
+
+    return task
+
+
+@scenario(difficulty=1)
+def odd_checks(ctx):
+    task = Task("Do nothing.", solution="pass")
+    task.check("raises")(lambda outcome: outcome.added(Item)[0])
+    task.check("returns false")(lambda outcome: False)
+    task.check("exits")(lambda outcome: exit(1))
+    task.check("writes")(lambda outcome: outcome.after.add(Item, name="by a check"))
+    task.check("reads the call log")(lambda outcome: outcome.calls == ["lab.items"])
+    return task
+
+
+@scenario(difficulty=1)
+def no_checks(ctx):
+    return Task("Anything goes.", solution="pass")
+
+
+@scenario(difficulty=1)
+def broken_start(ctx):
+    raise LookupError("no such customer")
