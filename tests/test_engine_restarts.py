@@ -1,5 +1,6 @@
 """Engines of our own are stopped and started under live episodes."""
 
+import gc
 import shutil
 import socket
 import subprocess
@@ -14,12 +15,16 @@ from orchestrator import errors
 from orchestrator.engines import images
 
 
+# The docker package leaves a socket open when it cannot connect.
+pytestmark = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
+
+
 @pytest.fixture
 def short_folder():
     """A socket's path has about a hundred characters at most."""
     folder = Path(tempfile.mkdtemp(prefix="engine"))
     yield folder
-    subprocess.run(["umount", "--recursive", folder / "run/netns/default"], capture_output=True)
+    gc.collect()
     shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -39,10 +44,15 @@ def running(command, path):
 
 @pytest.mark.only("docker")
 def test_a_docker_restart_errors_its_episodes_and_new_ones_start(lab, short_folder):
-    require("dockerd", root=True)
+    require("dockerd", "unshare", root=True)
     path = short_folder / "docker.sock"
     (short_folder / "daemon.json").write_text("{}")
+    # In a network namespace of its own, or `--bridge=none` deletes the real daemon's bridge.
     daemon = [
+        "unshare",
+        "--net",
+        "--mount",
+        "--propagation=slave",
         "dockerd",
         f"--host=unix://{path}",
         "--iptables=false",

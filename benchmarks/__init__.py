@@ -1,0 +1,1 @@
+"""Times the product, the engine's floor and the peers in one run. See docs/performance.md."""

@@ -1,0 +1,1 @@
+"""The peers. Each is installed into `.peers`, and driven by a script in its own environment."""
