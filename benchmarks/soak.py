@@ -117,7 +117,9 @@ class Soak:
         try:
             if dice.random() < 0.02:
                 self.kills["kernels"] += 1
-                patiently(episode.execute, dice.choice(KERNEL_KILLS), idempotency_key=f"kill-{done}")
+                patiently(
+                    episode.execute, dice.choice(KERNEL_KILLS), idempotency_key=f"kill-{done}"
+                )
             if dice.random() < 0.005:
                 self.kills["containers"] += 1
                 play.container_killed = True
@@ -158,7 +160,10 @@ def main() -> int:
     ):
         engine, server = local.engines.default, Server(home)
         try:
-            with Orchestrator(server.url, home=home) as orch, ThreadPoolExecutor(CLIENTS) as threads:
+            with (
+                Orchestrator(server.url, home=home) as orch,
+                ThreadPoolExecutor(CLIENTS) as threads,
+            ):
                 soak = Soak(orch, engine.kind, options.episodes, options.alive)
                 soak.fill()
                 clients = [threads.submit(soak.work, seed) for seed in range(CLIENTS)]
@@ -174,7 +179,9 @@ def main() -> int:
                         memory.append(server.megabytes())
                 for client in clients:
                     client.result()
-                findings = [f"{play.episode.id} {wrong}" for play in soak.finished if (wrong := audit(play))]
+                findings = [
+                    f"{play.episode.id} {wrong}" for play in soak.finished if (wrong := audit(play))
+                ]
                 stored = sum(1 for _ in every_episode(orch))
         finally:
             server.stop(signal.SIGINT)
@@ -182,16 +189,21 @@ def main() -> int:
             for container in leftovers.values():
                 engine.remove(container)
 
+    seconds = time.monotonic() - began
     quarter = max(1, len(memory) // 4)
     early, late = median(memory[quarter : 2 * quarter]), median(memory[-quarter:])
     steps = sum(len(play.acknowledged) for play in soak.finished)
-    print(f"{len(soak.finished)} episodes, {options.alive} alive at once, in {time.monotonic() - began:.0f} s")
+    print(f"{len(soak.finished)} episodes, {options.alive} alive at once, in {seconds:.0f} s")
     print(f"killed: {', '.join(f'{count} {what}' for what, count in soak.kills.items())}")
     print(f"{steps} acknowledged steps; episodes with a lost or doubled step: {len(findings)}")
     print(f"episodes in the store: {stored}; leftover containers: {len(leftovers)}")
     print(f"controller memory: {early:.1f} MB, then {late:.1f} MB", *findings[:20], sep="\n")
     counts_agree = stored == len(soak.finished) == options.episodes
-    return 0 if counts_agree and not findings and not leftovers and late < early * MAX_MEMORY_GROWTH else 1
+    return (
+        0
+        if counts_agree and not findings and not leftovers and late < early * MAX_MEMORY_GROWTH
+        else 1
+    )
 
 
 def every_episode(orch: Orchestrator) -> Iterator[str]:

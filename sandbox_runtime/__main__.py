@@ -1,6 +1,7 @@
 """The container's entry point: forks the two templates, then becomes the supervisor.
 
-Imports come late on purpose. Each process loads only its own code, and all three load at once.
+All three processes' code is imported first. An import after a fork writes to reference counts
+all over the shared heap, which costs each process two megabytes.
 """
 
 import gc
@@ -10,15 +11,23 @@ import socket
 import sys
 from collections.abc import Callable
 
-from sandbox_runtime import channel, identity  # noqa: F401 - loaded once, shared by all three
+gc.disable()
+
+from sandbox_runtime import identity
+from sandbox_runtime.app_server import template as app_template
+from sandbox_runtime.kernel import template as kernel_template
 from sandbox_runtime.protocol import layout
+from sandbox_runtime.supervisor.processes import Child
+from sandbox_runtime.supervisor.supervisor import Supervisor
 
 
-def _fork_template(serve: Callable[[socket.socket], None]) -> tuple[int, socket.socket]:
+def _fork_template(
+    kind: str, serve: Callable[[socket.socket, identity.Uids], None], uids: identity.Uids
+) -> Child:
     ours, theirs = socket.socketpair()
     if pid := os.fork():
         theirs.close()
-        return pid, ours
+        return Child(kind, ours, pid)
     try:
         # A new session has no controlling terminal, which on Podman is the attach stream.
         os.setsid()
@@ -29,7 +38,7 @@ def _fork_template(serve: Callable[[socket.socket], None]) -> tuple[int, socket.
         os.closerange(3, theirs.fileno())
         os.closerange(theirs.fileno() + 1, null + 1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        serve(theirs)
+        serve(theirs, uids)
     except EOFError:
         pass
     except BaseException as error:
@@ -49,23 +58,11 @@ def main() -> None:
     os.dup2(log, 2)
     os.close(log)
 
-    def kernels(end: socket.socket) -> None:
-        from sandbox_runtime.kernel import template
-
-        template.serve(end, uids)
-
-    def app_servers(end: socket.socket) -> None:
-        from sandbox_runtime.app_server import template
-
-        template.serve(end, uids)
-
     gc.freeze()
-    kernel_template = _fork_template(kernels)
-    app_template = _fork_template(app_servers)
-
-    from sandbox_runtime.supervisor.supervisor import Supervisor
-
-    os._exit(Supervisor(uids, kernel_template, app_template).serve())
+    gc.enable()
+    apps = _fork_template("app", app_template.serve, uids)
+    kernels = _fork_template("kernel", kernel_template.serve, uids)
+    os._exit(Supervisor(uids, kernels, apps).serve())
 
 
 main()

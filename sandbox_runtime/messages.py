@@ -22,9 +22,11 @@ class Confine(Message):
     imports: list[str] | None
 
 
-class Run(Message):
-    """Encloses this step's output pipe and API socket."""
+class Connect(Message):
+    """Encloses a new output pipe and API socket."""
 
+
+class Run(Message):
     ticket: int
     code: str
     now: float
@@ -34,6 +36,7 @@ class Run(Message):
 class Ran(Message):
     ticket: int
     error: StepError | None
+    connected: bool = False
 
 
 class Serve(Message):

@@ -76,8 +76,8 @@ def test_the_kernel_has_no_privilege_and_no_stray_descriptor(lab):
     assert {int(status[name], 16) for name in ("CapInh", "CapPrm", "CapEff")} == {0}
     assert len(set(value_of(lab, "os.getresuid()"))) == 1
     assert value_of(lab, "open('/proc/self/oom_score_adj').read()") == "1000\n"
-    # Input, output twice, the channel, this step's pipe and socket, and the listing itself.
-    assert value_of(lab, "len(os.listdir('/proc/self/fd'))") == 7
+    # Input, output twice, the channel, the pipe, the socket, two spares and the listing.
+    assert value_of(lab, "len(os.listdir('/proc/self/fd'))") == 9
     assert (
         value_of(lab, "attempt(libc.setuid, 0), attempt(libc.prctl, 4, 1, 0, 0, 0)")
         == (errno.EPERM,) * 2
@@ -109,7 +109,7 @@ def test_the_kernel_has_no_privilege_and_no_stray_descriptor(lab):
 
 def test_trusted_processes_cannot_be_signalled_traced_or_slowed(lab):
     lab.execute(TRUSTED)
-    assert len(value_of(lab, "trusted")) == 4
+    assert len(value_of(lab, "trusted")) == 3
     reopened = """
 paths = [f"/proc/{pid}/{name}" for pid in trusted for name in ("mem", *(f"fd/{n}" for n in range(32)))]
 opened = [path for path in paths for mode in (os.O_RDONLY, os.O_WRONLY) if attempt(libc.open, path.encode(), mode | os.O_NONBLOCK) == "succeeded"]

@@ -17,7 +17,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE
+    )
 
 
 def run(site, command, folder):
@@ -42,7 +44,9 @@ def test_shell_example(own_site, tmp_path):
 
 def test_the_authoring_example_is_a_working_environment(orch, tmp_path):
     text = (ROOT / "docs/authoring.md").read_text()
-    for name, content in re.findall(r"^`(\w+\.\w+)`\n\n```\w+\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+    for name, content in re.findall(
+        r"^`(\w+\.\w+)`\n\n```\w+\n(.*?)^```", text, re.DOTALL | re.MULTILINE
+    ):
         (tmp_path / name).write_text(content)
 
     with orch.start(tmp_path, "borrow-a-book") as episode:
@@ -59,7 +63,9 @@ def test_the_demo_shows_verdicts_checks_and_diffs(own_site, tmp_path):
 
 
 def test_the_tables_of_limits_and_settings_are_complete():
-    episodes, operating = ((ROOT / "docs" / page).read_text() for page in ("episodes.md", "operating.md"))
+    episodes, operating = (
+        (ROOT / "docs" / page).read_text() for page in ("episodes.md", "operating.md")
+    )
     for name, default in msgspec.structs.asdict(Limits()).items():
         assert f"| `{name}` | {default} |" in episodes
     assert [name for name in Settings.model_fields if f"`{name}`" not in operating] == []
@@ -69,5 +75,8 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = (page.parent / file if file else page).read_text()
-            headings = [heading.lower().replace(" ", "-") for heading in re.findall(r"^#+ (.*)", target, re.MULTILINE)]
+            headings = [
+                heading.lower().replace(" ", "-")
+                for heading in re.findall(r"^#+ (.*)", target, re.MULTILINE)
+            ]
             assert not anchor or anchor in headings, (page.name, anchor)

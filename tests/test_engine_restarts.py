@@ -14,7 +14,6 @@ from rig import LAB, Site, eventually, require, value_of
 from orchestrator import errors
 from orchestrator.engines import images
 
-
 # The docker package leaves a socket open when it cannot connect.
 pytestmark = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
 

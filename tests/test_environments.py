@@ -28,7 +28,7 @@ def append(path, text):
         ("apps.py", "def (", r"apps.py, line \d+: SyntaxError"),
         ("apps.py", "@lab.api\ndef untyped(ctx, what): pass", "'what' of lab.untyped needs a type"),
         ("apps.py", "other = App('lab', '')", "'lab' is taken"),
-        ("apps.py", "import os; os._exit(0)", "crashed or hung"),
+        ("apps.py", "import os; os._exit(0)", "app server (died|was gone)"),
         ("data.py", "    ctx.db.add(Item, name=7)", r"data.py, line \d+: ValidationError"),
     ],
 )

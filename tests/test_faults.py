@@ -213,7 +213,7 @@ def test_an_engine_that_refuses_or_ignores_a_limit_starts_nothing(own_site, monk
         ("Tmpfs", {"/tmp": "mode=1777"}, "scratch limit"),
     ]:
 
-        def without(self, config, name, option=option, value=value):
+        def without(self, config, name=None, option=option, value=value):
             config["HostConfig"] |= {option: value, "MemorySwap": 0}
             return create(self, config, name)
 

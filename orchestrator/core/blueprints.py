@@ -96,6 +96,7 @@ class Blueprints:
             pids=pids + gvisor * GVISOR_PIDS,
             cpus=limits.cpus,
             mounts=mounts,
+            shared=("/usr", "/opt/runtime"),
             runtime=self._settings.runtime,
         )
 
@@ -133,7 +134,9 @@ def catalog(data: Path) -> Catalog:
 
 def prepare(sandbox: Sandbox, blueprint: Blueprint) -> None:
     imports = blueprint.environment.manifest.imports
-    request = frames.Prepare(blueprint.limits, None if imports is None else list(imports))
+    request = frames.Prepare(
+        blueprint.limits, None if imports is None else list(imports), blueprint.reuse
+    )
     sandbox.wire.ask(request, frames.Done, START_SECONDS)
 
 

@@ -10,6 +10,7 @@ from docker.transport import UnixHTTPAdapter
 
 from orchestrator.engines import engine
 from orchestrator.engines.attachment import Attachment
+from orchestrator.engines.docker_volumes import SharedVolumes
 from orchestrator.engines.engine import ContainerSpec, ContainerState, EngineRefused
 from sandbox_runtime.protocol import layout
 
@@ -42,6 +43,7 @@ class Docker:
             pool = _OnePool(url.removeprefix("unix://"), max_pool_size=engine.MAX_CONNECTIONS)
             self._api.mount("http+docker://", pool)
             about = self._api.version()
+        self._volumes = SharedVolumes(self._api)
         self.version: str = about["Version"]
         self.architecture: str = about["Arch"]
         self.is_podman = any("Podman" in part["Name"] for part in about.get("Components", ()))
@@ -77,6 +79,8 @@ class Docker:
             yield from engine.log_lines(log)
 
     def create(self, spec: ContainerSpec) -> str:
+        with self._translating():
+            shared = self._volumes.binds(spec)
         host = {
             "NetworkMode": "none",
             "IpcMode": "private",
@@ -92,7 +96,7 @@ class Docker:
             "CpuQuota": round(spec.cpus * engine.CPU_PERIOD),
             "ShmSize": layout.SHARED_MEMORY_BYTES,
             "Tmpfs": {layout.SCRATCH: ",".join(spec.scratch_options)},
-            "Binds": [f"{m.source}:{m.target}:{','.join(m.options)}" for m in spec.mounts],
+            "Binds": [f"{m.source}:{m.target}:{','.join(m.options)}" for m in spec.mounts] + shared,
             "LogConfig": {"Type": "none"},
             "Runtime": spec.runtime or "",
         }

@@ -44,6 +44,8 @@ class ContainerSpec:
     mounts: list[Mount] = field(default_factory=list)
     command: list[str] | None = None
     runtime: str | None = None
+    shared: tuple[str, ...] = ()
+    """Folders of the image that every container reads, for an engine that can speed them up."""
 
     @property
     def labels(self) -> dict[str, str]:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 from msgspec.structs import asdict
 
@@ -33,22 +32,10 @@ def connect(settings: Settings) -> ops.Service:
     if settings.url:
         from orchestrator.sdk.remote import Remote
 
-        key_file = settings.home / API_KEY_FILE
-        kept = (
-            key_file.read_text().strip() if _is_local(settings.url) and key_file.exists() else None
-        )
-        return Remote(settings.url, settings.api_key or kept)
+        return Remote(settings.url, settings.api_key, settings.home / API_KEY_FILE)
     from orchestrator.core.controller import Controller
 
     return Controller(settings)
-
-
-def _is_local(url: str) -> bool:
-    """The home's own key is never sent to another machine."""
-    try:
-        return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
-    except ValueError:
-        return False
 
 
 class Orchestrator:

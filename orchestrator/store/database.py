@@ -1,12 +1,15 @@
 """Opens the database at the current revision, and turns its failures into ours."""
 
+import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError
 
 from orchestrator.errors import StorageFailed
@@ -32,6 +35,11 @@ class Database:
         self._turn = threading.Lock()
         with self._translating(), home.lock("store"):
             self._writer = self._engine.connect()
+            self._driver: Any = self._writer.connection.driver_connection
+            self._driver.isolation_level = None  # a lone statement commits by itself
+            sql.event.listen(
+                self._writer, "begin", lambda _: self._driver.execute("BEGIN IMMEDIATE")
+            )
             self._migrate()
         self.keep_reserve()
 
@@ -46,7 +54,15 @@ class Database:
             try:
                 with self._writer.begin():
                     yield self._writer
-            except DBAPIError as error:
+            except (DBAPIError, sqlite3.Error) as error:
+                raise self._failure(error) from None
+
+    def insert(self, table: sql.Table, row: dict[str, Any]) -> None:
+        """One whole row, straight through the driver. Every step waits for this."""
+        with self._turn:
+            try:
+                self._driver.execute(_insert_statement(table), row)
+            except sqlite3.Error as error:
                 raise self._failure(error) from None
 
     def keep_reserve(self) -> None:
@@ -67,8 +83,8 @@ class Database:
 
     def _migrate(self) -> None:
         connection, revision = self._writer, None
-        with suppress(DBAPIError), connection.begin():
-            revision = connection.scalar(sql.text("SELECT version_num FROM alembic_version"))
+        with suppress(DBAPIError), self._engine.connect() as reader:
+            revision = reader.scalar(sql.text("SELECT version_num FROM alembic_version"))
         if revision == schema.REVISION:
             return
         from alembic import command, config, util  # a quarter of a second, so only when needed
@@ -78,7 +94,6 @@ class Database:
         settings.set_main_option("script_location", folder.replace("%", "%%"))
         try:
             with connection.begin():
-                connection.exec_driver_sql("BEGIN IMMEDIATE")  # the driver leaves DDL outside
                 command.upgrade(settings, "head")
         except util.CommandError:
             message = f"{self._path} was written by a newer release. Upgrade sandbox-orchestrator."
@@ -88,11 +103,16 @@ class Database:
     def _translating(self) -> Iterator[None]:
         try:
             yield
-        except DBAPIError as error:
+        except (DBAPIError, sqlite3.Error) as error:
             raise self._failure(error) from None
 
-    def _failure(self, error: DBAPIError) -> StorageFailed:
-        return StorageFailed(f"The store {self._path} failed: {error.orig}.")
+    def _failure(self, error: Exception) -> StorageFailed:
+        return StorageFailed(f"The store {self._path} failed: {getattr(error, 'orig', error)}.")
+
+
+@cache
+def _insert_statement(table: sql.Table) -> str:
+    return str(table.insert().compile(dialect=sqlite.dialect(paramstyle="named")))
 
 
 def _configure(connection: Any, _: object) -> None:

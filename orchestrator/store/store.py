@@ -151,8 +151,7 @@ class Store:
 
     def file(self, record: Record, filed: frames.Filed, progress: Progress) -> None:
         row = _event_row(record, filed.receipt, filed.event)
-        with self._database.writing() as connection:
-            connection.execute(_ADD_EVENT, row)
+        self._database.insert(events, row)
         progress.add(row["position"], row["step"], row["seconds"], row["key"])
 
     def filed_with(self, record: Record, key: str) -> tuple[str, frames.Event] | None:

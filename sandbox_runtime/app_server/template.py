@@ -1,4 +1,4 @@
-"""The process that preloads the environment, and from which every app server is forked."""
+"""The process that preloads the environment. It is the app server or, for reuse, forks them."""
 
 import gc
 import io
@@ -6,6 +6,7 @@ import os
 import resource
 import socket
 import sys
+import traceback
 from contextlib import suppress
 
 import msgspec
@@ -38,6 +39,13 @@ class _Preloaded:
             self._world = sqlite_world.SqliteWorld(self._environment, _DATABASE)
         self._exports: dict[str, bytes] = {}
 
+    def warm_up(self) -> None:
+        """Works out once the types that each fork would otherwise work out on first use."""
+        for api in self._environment.apis.values():
+            api.parameters  # noqa: B018 - cached
+        for table in self._environment.tables.values():
+            table.columns  # noqa: B018
+
     def obey(self, order: messages.ToApp, fds: list[int]) -> messages.FromApp:
         match order:
             case frames.Build(data_seed):
@@ -66,7 +74,7 @@ def serve(end: socket.socket, uids: identity.Uids) -> None:
     os.umask(0o077)
     sys.stdout = sys.stderr = _Log()
     interrupt.listen()
-    channel: Channel[messages.ToApp] = Channel(
+    channel: Channel[messages.ToApp | messages.Fork] = Channel(
         end, msgspec.json.Decoder(messages.ToApp | messages.Fork)
     )
     preloaded: _Preloaded | frames.Fault
@@ -75,11 +83,13 @@ def serve(end: socket.socket, uids: identity.Uids) -> None:
     except BaseException as error:
         preloaded = _fault("environment", error)
     gc.freeze()
-    while not channel.fork(channel.receive_order()[1][0]):
-        pass
-
     while True:
         order, fds = channel.receive_order()
+        if isinstance(order, messages.Fork):
+            if isinstance(preloaded, _Preloaded):
+                preloaded.warm_up()
+            channel.fork(fds[0])
+            continue
         try:
             reply = preloaded if isinstance(preloaded, frames.Fault) else preloaded.obey(order, fds)
         except BaseException as error:
@@ -95,8 +105,6 @@ def _bytecode() -> bytes:
 
 def _fault(cause: frames.FaultCause, error: BaseException) -> frames.Fault:
     """Names the last line of the environment's own code that the error passed through."""
-    import traceback
-
     traceback.print_exception(error)
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):

@@ -1,6 +1,5 @@
 """Apps and their APIs. An API's schema, validation, docs and route derive from its function."""
 
-import inspect
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar, get_type_hints, overload
@@ -11,6 +10,10 @@ from sandbox_runtime.authoring.tables import R, Table
 
 F = TypeVar("F", bound=Callable[..., Any])
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+
+
+def describe(function: Callable[..., Any]) -> str:
+    return "\n".join(map(str.strip, (function.__doc__ or "").strip().splitlines()))
 
 
 class Api:
@@ -26,7 +29,7 @@ class Api:
 
     @property
     def description(self) -> str:
-        return inspect.getdoc(self.function) or ""
+        return describe(self.function)
 
     @cached_property
     def hints(self) -> dict[str, Any]:
@@ -34,12 +37,19 @@ class Api:
 
     @cached_property
     def parameters(self) -> type[msgspec.Struct]:
+        # Read from the code object, because importing `inspect` would slow every start.
+        function = self.function
+        while hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        code, last_defaults = function.__code__, function.__defaults__ or ()
+        positional = code.co_varnames[: code.co_argcount]
+        defaults = dict(zip(positional[::-1], last_defaults[::-1], strict=False))
+        defaults |= function.__kwdefaults__ or {}
         fields: list[Any] = []
-        for name, parameter in list(inspect.signature(self.function).parameters.items())[1:]:
+        for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]:
             if name not in self.hints:
                 raise TypeError(f"Parameter {name!r} of {self.name} needs a type annotation.")
-            default = () if parameter.default is parameter.empty else (parameter.default,)
-            fields.append((name, self.hints[name], *default))
+            fields.append((name, self.hints[name], defaults.get(name, msgspec.NODEFAULT)))
         return msgspec.defstruct(
             self.function.__name__, fields, kw_only=True, forbid_unknown_fields=True
         )

@@ -1,10 +1,10 @@
 """Scenarios, the tasks that they generate, and what a check sees."""
 
-import inspect
 import textwrap
 from collections.abc import Callable
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
+from sandbox_runtime.authoring.apps import describe
 from sandbox_runtime.authoring.context import Context
 from sandbox_runtime.authoring.database import Database
 from sandbox_runtime.authoring.tables import Key, R, Row, Table
@@ -91,7 +91,7 @@ class Scenario:
     def __init__(self, generate: Callable[[Context], Task], difficulty: int) -> None:
         self.generate = generate
         self.name = generate.__name__.replace("_", "-")
-        self.description = inspect.getdoc(generate) or ""
+        self.description = describe(generate)
         self.difficulty = difficulty
 
 

@@ -35,13 +35,17 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Door:
-    """The socket to the app server. Each step gets a new one."""
+    """The socket to the app server. One that was used is replaced after the step."""
+
+    _socket: socket.socket
 
     def __init__(self, set_clock: Callable[[float], None]) -> None:
         self._set_clock = set_clock
 
-    def open(self, api_socket: socket.socket) -> None:
-        self._socket = api_socket
+    def open(self, fd: int) -> None:
+        if hasattr(self, "_socket"):
+            self._socket.detach()  # its number may be another file's by now
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd)
         self._lines = LineBuffer(MAX_FRAME_BYTES)
         self._turn = threading.Lock()
         self._calls = 0
@@ -62,6 +66,8 @@ class Door:
         return answer.result
 
     def _exchange(self, label: bytes, request: bytes) -> _Answer:
+        if self._calls == 1:  # an earlier step may have changed it
+            self._socket.setblocking(True)
         self._socket.sendall(b"\n%b%b\n" % (label, request))
         while data := self._socket.recv(READ_BYTES):
             for line in self._lines.feed(data):

@@ -7,7 +7,6 @@ import linecache
 import os
 import random
 import signal
-import socket
 import sys
 import threading
 from collections.abc import Iterator
@@ -15,10 +14,9 @@ from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
 
-import time_machine
-
-from sandbox_runtime.kernel import failures, guards
+from sandbox_runtime.kernel import clock, failures, guards
 from sandbox_runtime.kernel.apis import ApiError, Apps, Door, Requester
+from sandbox_runtime.kernel.connection import Connection
 from sandbox_runtime.messages import Run
 from sandbox_runtime.protocol import layout
 from sandbox_runtime.protocol.records import StepError
@@ -26,8 +24,9 @@ from sandbox_runtime.protocol.records import StepError
 
 class Notebook:
     def __init__(self, imports: list[str] | None) -> None:
-        self._clock = time_machine.travel(0, tick=False).start()
-        self._door = Door(self._clock.move_to)
+        self._set_clock = clock.stop()
+        self._door = Door(self._set_clock)
+        self.connection = Connection(self._door)
         self._cells = 0
         self._offsets: dict[int, int] | None = None
         self._output = _unbuffered_output()
@@ -43,30 +42,23 @@ class Notebook:
         sys.path.append(layout.SCRATCH)
         guards.refuse_system()
 
-    def run(self, order: Run, output_fd: int, api_fd: int) -> StepError | None:
+    def run(self, order: Run) -> StepError | None:
         if not self._cells:
             _seed(order.seed)
         self._cells += 1
         self._resume()
-        self._clock.move_to(order.now)
-        os.dup2(output_fd, 1)
-        os.dup2(output_fd, 2)
+        self._set_clock(order.now)
         if self._output.closed:
             self._output = _unbuffered_output()
         sys.stdout = sys.stderr = self._output
         pid = os.getpid()
-        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, api_fd) as api_socket:
-            self._door.open(api_socket)
+        with self.connection.keeping_room():
             error = self._execute(order.code)
-            if os.getpid() != pid:
-                os._exit(0)  # a child that the cell forked and let run off its end
+        if os.getpid() != pid:
+            os._exit(0)  # a child that the cell forked and let run off its end
         if threading.active_count() > 1:
             os.write(1, b"[Threads end with the step that started them.]\n")
         signal.setitimer(signal.ITIMER_REAL, 0)
-        # Whatever the cell closed, the next step's descriptors must not land on 1 or 2.
-        os.dup2(0, 1)
-        os.dup2(0, 2)
-        os.close(output_fd)
         return error
 
     @contextmanager

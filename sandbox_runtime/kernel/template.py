@@ -12,7 +12,7 @@ import msgspec
 from sandbox_runtime import identity
 from sandbox_runtime.channel import Channel
 from sandbox_runtime.kernel.notebook import Notebook
-from sandbox_runtime.messages import Confine, Fork, Ran, Run
+from sandbox_runtime.messages import Confine, Connect, Fork, Ran, Run
 from sandbox_runtime.protocol import layout
 from sandbox_runtime.protocol.frames import Done
 from sandbox_runtime.protocol.records import MEGABYTE, Limits
@@ -33,7 +33,7 @@ def serve(end: socket.socket, uids: identity.Uids) -> None:
     identity.become(real=uids.kernel_template, effective=uids.kernel, groups=[])
     with open(SECCOMP_PROGRAM, "rb") as file:
         seccomp_program = file.read()
-    channel: Channel[Any] = Channel(end, msgspec.json.Decoder(Fork | Confine | Run))
+    channel: Channel[Any] = Channel(end, msgspec.json.Decoder(Fork | Confine | Connect | Run))
     gc.freeze()
     while not channel.fork(channel.receive_order()[1][0]):
         pass
@@ -74,7 +74,10 @@ def _obey(channel: Channel[Any], notebook: Notebook) -> None:
     while True:
         order, fds = channel.receive_order()
         if isinstance(order, Run):
-            channel.send(Ran(order.ticket, notebook.run(order, *fds)))
+            error = notebook.run(order)
+            channel.send(Ran(order.ticket, error, notebook.connection.mend()))
+        elif isinstance(order, Connect):
+            notebook.connection.replace(*fds)
         else:
             with notebook.copying():
                 channel.fork(fds[0])

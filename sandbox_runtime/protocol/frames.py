@@ -90,10 +90,11 @@ class Build(Message):
 
 
 class Prepare(Message):
-    """Wipes what an earlier episode left, and forks a new app server and kernel."""
+    """Wipes what an earlier episode left, and readies an app server and a kernel."""
 
     limits: Limits
     imports: list[str] | None
+    reusable: bool = False
 
 
 class Start(Message):

@@ -11,10 +11,9 @@ from sandbox_runtime.protocol.frames import Fault, FaultCause
 from sandbox_runtime.protocol.records import Limits
 from sandbox_runtime.supervisor import memory
 from sandbox_runtime.supervisor.fatal import Fatal
-from sandbox_runtime.supervisor.processes import Child, Processes
+from sandbox_runtime.supervisor.processes import Child
 
 T = TypeVar("T")
-LOAD_SECONDS = 60
 PATIENCE_SECONDS = 30
 GRACE_SECONDS = 20
 
@@ -22,14 +21,12 @@ GRACE_SECONDS = 20
 class Apps:
     """`blame` names the cause if the app server is lost over the order in hand."""
 
-    def __init__(self, processes: Processes, template: Child, limits: Limits) -> None:
+    def __init__(self, child: Child, limits: Limits) -> None:
         self.gauge = memory.Gauge(limits)
         self._kills_before = memory.kills()
         self.agent_has_acted = False
-        child = processes.fork(template, monotonic() + LOAD_SECONDS)
-        if child is None:
-            raise Fatal("environment", "The environment crashed or hung while it was imported.")
         self._child = child
+        self._has_answered = False
         self.fd = child.channel.socket.fileno()
 
     def ask(
@@ -47,7 +44,8 @@ class Apps:
         try:
             self._child.send(order, monotonic() + GRACE_SECONDS, fds)
         except (EOFError, TimeoutError):
-            self._lost("runtime", "The app server was gone before it was asked.")
+            blame: FaultCause = "runtime" if self._has_answered else "environment"
+            self._lost(blame, "The app server was gone before it was asked.")
 
     def answer(self, expected: type[T], *, blame: FaultCause, patience: float) -> T:
         """After `patience`, or when memory is low, interrupts the environment's code."""
@@ -66,6 +64,7 @@ class Apps:
                         os.kill(self._child.pid, signal.SIGINT)
                 continue
             if isinstance(reply, expected):
+                self._has_answered = True
                 return reply
             if isinstance(reply, Fault):
                 raise Fatal(reply.cause, reply.message)

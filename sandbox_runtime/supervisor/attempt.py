@@ -13,7 +13,8 @@ from sandbox_runtime.protocol.records import Limits, StepError
 from sandbox_runtime.supervisor import memory, scratch
 from sandbox_runtime.supervisor.apps import Apps
 from sandbox_runtime.supervisor.capture import Capture
-from sandbox_runtime.supervisor.processes import Child, Processes
+from sandbox_runtime.supervisor.link import Link
+from sandbox_runtime.supervisor.processes import Processes
 
 CALL_GRACE_SECONDS = 0.2
 CRASHED = StepError("crash", "The kernel died.")
@@ -22,10 +23,9 @@ CROWDED = StepError("limit", f"The step reached the limit of {scratch.MAX_ENTRIE
 
 
 class Attempt:
-    """The output pipe and the API socket live for this step alone, so nothing stale survives it."""
-
-    def __init__(self, processes: Processes, kernel: Child, apps: Apps, limits: Limits) -> None:
-        self._processes, self._kernel, self._apps = processes, kernel, apps
+    def __init__(self, processes: Processes, link: Link, apps: Apps, limits: Limits) -> None:
+        self._processes, self._link, self._apps = processes, link, apps
+        self._kernel = link.kernel
         self._serving = False
         self.output = Capture(limits.output_bytes)
         self.served = Served([])
@@ -36,33 +36,21 @@ class Attempt:
         return self.error is not None and self.error.kind != "exception"
 
     def make(self, run: Run, serve: Serve, timeout: float) -> None:
-        self._output, output_end = os.pipe()
-        self._door, door_end = socket.socketpair()
+        deadline = monotonic() + timeout
         try:
-            deadline = monotonic() + timeout
-            try:
-                self._kernel.send(run, deadline, (output_end, door_end.fileno()))
-                self.error = self._watch(run.ticket, serve, deadline)
-            except TimeoutError:
-                self.error = StepError("timeout", f"The step did not end within {timeout:g} s.")
-            except EOFError:
-                self.error = CRASHED
-            if self.stopped:
-                self._processes.release(self._kernel)
-                self._processes.sweep()
-            self._finish()
-        finally:
-            os.close(self._output)
-            os.close(output_end)
-            self._door.close()
-            door_end.close()
+            self._kernel.send(run, deadline)
+            self.error = self._watch(run.ticket, serve, deadline)
+        except TimeoutError:
+            self.error = StepError("timeout", f"The step did not end within {timeout:g} s.")
+        except EOFError:
+            self.error = CRASHED
+        if self.stopped:
+            self._processes.release(self._kernel)
+            self._processes.sweep()
+        self._finish()
 
     def _watch(self, ticket: int, serve: Serve, deadline: float) -> StepError | None:
-        channel = self._kernel.channel
-        door = self._door.fileno()
-        poller = select.poll()
-        for source in (channel.socket.fileno(), self._output, door):
-            poller.register(source, select.POLLIN)
+        channel, door, poller = self._kernel.channel, self._link.door.fileno(), self._link.poller
         next_check = monotonic() + memory.CHECK_SECONDS
         while (now := monotonic()) < deadline:
             if now >= next_check:
@@ -76,13 +64,13 @@ class Attempt:
                 if self._apps.gauge.is_low():
                     return OUT_OF_MEMORY
             for source, _ in poller.poll((min(next_check, deadline) - now) * 1000):
-                if source == self._output:
+                if source == self._link.output:
                     self.output.add(os.read(source, READ_BYTES))
                 elif source == door:  # the app server sleeps through steps that make no call
                     poller.unregister(door)
                     poller.register(self._apps.fd, select.POLLIN)
                     self._apps.tell(serve, [door])
-                    self._serving = True
+                    self._serving = self._link.spent = True
                 elif source == self._apps.fd:
                     poller.unregister(source)
                     self._collect_calls()
@@ -93,17 +81,20 @@ class Attempt:
                     channel.read()
             while channel.inbox:
                 if isinstance(ran := channel.inbox.popleft(), Ran) and ran.ticket == ticket:
+                    self._link.spent |= not ran.connected
                     return CROWDED if scratch.is_crowded() else ran.error
         raise TimeoutError
 
     def _finish(self) -> None:
         if self._serving:
-            self._door.shutdown(socket.SHUT_RDWR)
+            self._link.door.shutdown(socket.SHUT_RDWR)
             self._collect_calls()
-        pending = select.poll()
-        pending.register(self._output, select.POLLIN)
-        if pending.poll(0):  # one read empties a pipe, whoever still writes to it
-            self.output.add(os.read(self._output, fcntl.fcntl(self._output, fcntl.F_GETPIPE_SZ)))
+        # One read empties a pipe, whoever still writes to it.
+        for source, _ in self._link.poller.poll(0):
+            if source == self._link.output:
+                self.output.add(os.read(source, fcntl.fcntl(source, fcntl.F_GETPIPE_SZ)))
+            else:
+                self._link.spent = True
 
     def _collect_calls(self) -> None:
         self._serving = False

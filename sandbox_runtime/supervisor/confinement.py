@@ -1,11 +1,14 @@
 """Reads back the limits that the engine was asked for."""
 
+import ctypes
 import os
 import stat
 from contextlib import suppress
 
 from sandbox_runtime.protocol import layout
 from sandbox_runtime.protocol.frames import Confinement
+
+_PR_GET_NO_NEW_PRIVS = 39
 
 
 def observe() -> Confinement:
@@ -24,7 +27,7 @@ def observe() -> Confinement:
         writable=[point for point, mode in modes.items() if mode != "ro" and _matters(point)],
         scratch_bytes=scratch.f_blocks * scratch.f_frsize,
         capabilities=int(status["CapBnd"], 16),
-        no_new_privileges=_no_new_privileges(status),
+        no_new_privileges=ctypes.CDLL(None).prctl(_PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1,
     )
 
 
@@ -51,12 +54,3 @@ def _matters(mount: str) -> bool:
         if stat.S_ISDIR(mode := os.stat(mount).st_mode) and mode & stat.S_IWOTH:
             return True
     return mount in ("/", layout.ENVIRONMENT, layout.DATA)
-
-
-def _no_new_privileges(status: dict[str, str]) -> bool:
-    if "NoNewPrivs" in status:
-        return status["NoNewPrivs"].strip() == "1"
-    import ctypes  # gVisor leaves the line out
-
-    pr_get_no_new_privs = 39
-    return bool(ctypes.CDLL(None).prctl(pr_get_no_new_privs, 0, 0, 0, 0) == 1)

@@ -57,10 +57,15 @@ class Episode:
         return frames.Refused("state", "An episode is running in this container.")
 
     def tidy(self, *, idle: bool = False) -> None:
-        """Work that waits until the reply is on its way. It leaves every other process stopped."""
-        self._processes.sweep()
+        """Work that waits until the reply is on its way.
+
+        Between quick steps that start no process, the kernel is not stopped and woken again.
+        """
+        if self._processes.needs_sweep():
+            self._processes.sweep()
         if self._has_kernel:
             self._kernels.reach(self._history, self._head)
+            self._kernels.link()
             if idle or self._kernels.unsaved_seconds >= SAVE_AFTER_SECONDS:
                 self._kernels.save()
                 self._processes.sweep()
@@ -78,6 +83,7 @@ class Episode:
 
     def close(self) -> None:
         self._history.close()
+        self._kernels.close()
 
     @property
     def _node(self) -> Node:

@@ -1,6 +1,7 @@
 """Every step of an episode, as a tree. The steps are on disk; memory holds only their places."""
 
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -34,7 +35,6 @@ class History:
 
     def append(self, step: Step) -> None:
         size = self._file.write(_encode(step) + b"\n")
-        self._file.flush()
         parent = self.nodes[step.parent]
         spent = parent.usage
         usage = Usage(
@@ -50,7 +50,9 @@ class History:
 
     def step(self, number: int) -> Step:
         node = self.nodes[number]
+        self._file.flush()
         return _decode(os.pread(self._file.fileno(), node.size, node.offset))
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # what is still in the buffer is of no use now
+            self._file.close()

@@ -6,8 +6,9 @@ replay of the recorded steps, with the recorded API replies.
 
 import itertools
 import re
-from dataclasses import dataclass
 from time import monotonic
+
+from msgspec import Struct
 
 from sandbox_runtime.messages import Confine, Run, Serve
 from sandbox_runtime.protocol import layout
@@ -18,6 +19,7 @@ from sandbox_runtime.supervisor.apps import Apps
 from sandbox_runtime.supervisor.attempt import CRASHED, Attempt, explain_death
 from sandbox_runtime.supervisor.fatal import Fatal
 from sandbox_runtime.supervisor.history import History
+from sandbox_runtime.supervisor.link import Link
 from sandbox_runtime.supervisor.processes import Child, Processes
 
 START_SECONDS = 60
@@ -25,8 +27,7 @@ COPY_SECONDS = 1.5
 _THREADS_STUCK = StepError("limit", "The step left threads that could not be ended.")
 
 
-@dataclass
-class _Copy:
+class _Copy(Struct):
     process: Child
     files: scratch.Files
     resident_bytes: int
@@ -44,24 +45,39 @@ class Kernels:
         self._copies: dict[int, _Copy] = {}  # by the last step that altered them, oldest use first
         self._kills = memory.kills()
         self._live: Child | None = self._fresh()
+        self._link: Link | None = None
         self._at = 0
         self.seed = 0
         self.unsaved_seconds = 0.0
         self.difference: Difference | None = None
 
+    def link(self) -> Link:
+        assert self._live
+        if not self._link or self._link.spent or self._link.kernel is not self._live:
+            self.close()
+            self._link = Link(self._live)
+        return self._link
+
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+        self._link = None
+
     def run(self, number: int, code: str, now: float, serve: Serve, timeout: float) -> Attempt:
         """Runs code as step `number`. If it had to be stopped, call `reach` before the next."""
-        kernel = self._live
-        assert kernel
-        started = monotonic()
-        attempt = Attempt(self._processes, kernel, self._apps, self._confine.limits)
+        link, started = self.link(), monotonic()
+        kernel = link.kernel
+        attempt = Attempt(self._processes, link, self._apps, self._confine.limits)
         attempt.make(Run(next(self._tickets), code, now, self.seed), serve, timeout)
         if attempt.error is CRASHED:
             kills, self._kills = self._kills, memory.kills()
             attempt.error = explain_death(kernel.status, out_of_memory=self._kills > kills)
+        has_grown = self._processes.may_have_grown()
+        link.spent |= has_grown
         if attempt.stopped:
             self._live = None
-        elif kernel.has_threads():  # a fork has only the thread that made it
+        elif has_grown and kernel.has_threads():
+            # A fork has only the thread that made it.
             self._live = self._processes.fork(kernel, monotonic() + COPY_SECONDS)
             self._processes.release(kernel)
             attempt.error = attempt.error if self._live else _THREADS_STUCK
@@ -170,6 +186,7 @@ class Kernels:
     def _copy(self, kernel: Child) -> _Copy | None:
         previous = next(reversed(self._copies.values())).files if self._copies else {}
         max_bytes = self._confine.limits.scratch_mb * MEGABYTE + layout.SHARED_MEMORY_BYTES
+        self._processes.sweep()
         files = scratch.save(self._uid, previous, max_bytes)
         if files is None:
             return None

@@ -55,6 +55,15 @@ class Processes:
         self._templates = templates
         self._spared: set[Child] = set(templates)
         self._released: list[Child] = []
+        self._load = os.open("/proc/loadavg", os.O_RDONLY)
+        self._last_pid = b""
+
+    def may_have_grown(self) -> bool:
+        """Whether any process or thread may have been made since the last sweep."""
+        return self._read_last_pid() != self._last_pid or self._last_pid == b"0"  # as in gVisor
+
+    def needs_sweep(self) -> bool:
+        return bool(self._released) or self.may_have_grown()
 
     def fork(self, parent: Child, deadline: float) -> Child | None:
         ours, theirs = socket.socketpair()
@@ -86,6 +95,7 @@ class Processes:
         """
         with suppress(ProcessLookupError):
             os.kill(-1, signal.SIGSTOP)
+        self._last_pid = self._read_last_pid()
         spared = {"1", *(str(child.pid) for child in self._spared)}
         strays = [pid for pid in os.listdir("/proc") if pid.isdigit() and pid not in spared]
         deadline = time.monotonic() + SWEEP_SECONDS
@@ -100,6 +110,9 @@ class Processes:
         self.reap()
         while self._released:
             self._released.pop().channel.socket.close()
+
+    def _read_last_pid(self) -> bytes:
+        return os.pread(self._load, 128, 0).split()[-1]
 
     def reap(self) -> None:
         with suppress(ChildProcessError):

@@ -3,7 +3,6 @@
 import errno
 import os
 import signal
-import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,19 +23,14 @@ from sandbox_runtime.supervisor.stream import Stream
 
 IDLE_SECONDS = 0.1
 FIRST_LEASE_SECONDS = 20
+LOAD_SECONDS = 60
 BUILD_SECONDS = 900
 
 
 class Supervisor:
-    def __init__(
-        self,
-        uids: Uids,
-        kernel_template: tuple[int, socket.socket],
-        app_template: tuple[int, socket.socket],
-    ) -> None:
+    def __init__(self, uids: Uids, kernel_template: Child, app_template: Child) -> None:
         self._uids = uids
-        self._kernel_template = Child("kernel", kernel_template[1], kernel_template[0])
-        self._app_template = Child("app", app_template[1], app_template[0])
+        self._kernel_template, self._app_template = kernel_template, app_template
         self._processes = Processes(self._kernel_template, self._app_template)
         self._stream = Stream()
         self._epoch = self._sequence = 0
@@ -142,14 +136,19 @@ class Supervisor:
             if not scratch.is_empty():
                 raise Fatal("runtime", "The last episode's files could not be wiped.")
             outputs.clear()
-        apps = Apps(self._processes, self._app_template, request.limits)
+        app_server: Child | None = self._app_template
+        if request.reusable:
+            app_server = self._processes.fork(self._app_template, monotonic() + LOAD_SECONDS)
+        if not app_server:
+            raise Fatal("environment", "The environment crashed or hung while it was imported.")
+        apps = Apps(app_server, request.limits)
         confine = messages.Confine(request.limits, request.imports)
         kernels = Kernels(self._processes, self._kernel_template, apps, self._uids.kernel, confine)
         self._prepared = apps, kernels, request.limits
         return frames.Done()
 
     def _build(self, request: frames.Build) -> frames.Built:
-        apps = Apps(self._processes, self._app_template, request.limits)
+        apps = Apps(self._app_template, request.limits)
         built = apps.ask(request, frames.Built, patience=BUILD_SECONDS)
         for name in (layout.DATABASE_FILE, layout.BYTECODE_FILE):
             source, sink = os.pipe()
