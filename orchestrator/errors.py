@@ -61,6 +61,10 @@ class NotFound(OrchestratorError):
     code, status, exit_code = "not_found", 404, BAD_INPUT
 
 
+class WrongMethod(InvalidInput):
+    code, status = "method_not_allowed", 405
+
+
 class Unauthorized(OrchestratorError):
     code, status, exit_code = "unauthorized", 401, BAD_INPUT
 

@@ -105,9 +105,13 @@ class EnvironmentInfo(Struct, frozen=True):
     name: str
     version: str
     description: str
+    error: str | None = None
 
 
-class EnvironmentDetail(EnvironmentInfo, frozen=True):
+class EnvironmentDetail(Struct, frozen=True):
+    name: str
+    version: str
+    description: str
     limits: Limits
     apps: list[AppDoc]
     tasks: list[TaskDoc]

@@ -16,7 +16,7 @@ from sandbox_runtime.protocol.records import MEGABYTE, AppDoc, Diff, Evaluation,
 
 R = TypeVar("R")
 S = TypeVar("S")
-MAX_KEY_CHARACTERS = 255
+KEY_PATTERN = "^[!-~]([ -~]{0,253}[!-~])?$"
 
 
 class Operation(msgspec.Struct, Generic[R], forbid_unknown_fields=True, omit_defaults=True):
@@ -218,10 +218,13 @@ def parse(kind: type[S], fields: Any, *, from_text: bool = False, noun: str = "f
         return msgspec.convert(fields, kind, strict=not from_text)
     except (msgspec.ValidationError, UnicodeError) as error:
         known = getattr(kind, "__struct_fields__", ())
+        in_path = set(kind.path_fields()) if issubclass(kind, Operation) else set()
         extra = [name for name in fields if name not in known] if isinstance(fields, dict) else []
         if extra and "unknown field" in str(error):
-            raise InvalidInput(unknown(noun, str(extra[0]), known)) from None
+            raise InvalidInput(unknown(noun, str(extra[0]), set(known) - in_path)) from None
         what, _, where = str(error).partition(" - at `$.")
+        if where == "status`":
+            what = f"it is one of {', '.join(get_args(models.Status))}"
         message = (
             f"Invalid {noun} {where.rstrip('`')!r}: {what[:300]}." if where else f"{what[:300]}."
         )
@@ -235,11 +238,6 @@ def to_json(value: object, **options: Any) -> bytes:
         raise InvalidInput(f"The request is not plain JSON data: {error}.") from None
 
 
-def check_key(key: str | None) -> None:
-    if key is not None and not (
-        0 < len(key) <= MAX_KEY_CHARACTERS
-        and key.isascii()
-        and key.isprintable()
-        and key == key.strip()
-    ):
-        raise InvalidInput(f"An idempotency key is 1 to {MAX_KEY_CHARACTERS} ASCII characters.")
+def check_key(key: object) -> None:
+    if key is not None and not (isinstance(key, str) and re.fullmatch(KEY_PATTERN, key)):
+        raise InvalidInput("An idempotency key is a string of 1 to 255 ASCII characters.")

@@ -1,5 +1,6 @@
 """Reads the text files that users write."""
 
+import os
 import re
 import sys
 import tomllib
@@ -9,22 +10,20 @@ from typing import Any
 from orchestrator.errors import InvalidInput
 
 
-def decode(content: bytes, name: object) -> str:
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InvalidInput(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
-
-
 def read_text(path: Path) -> str:
+    """The path `-` is the standard input."""
     try:
-        return decode(path.read_bytes(), path)
+        content = sys.stdin.buffer.read() if path == Path("-") else path.read_bytes()
+        return content.decode("utf-8-sig")
     except OSError as error:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InvalidInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def read_input() -> str:
-    return decode(sys.stdin.buffer.read(), "The input")
+def read_trace(path: Path) -> str:
+    """A trace file, or the one in an exported folder."""
+    return read_text(path / "trace.jsonl" if os.path.isdir(path) else path)
 
 
 def numbered_lines(text: str) -> list[tuple[int, str]]:

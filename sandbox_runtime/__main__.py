@@ -11,8 +11,6 @@ import socket
 import sys
 from collections.abc import Callable
 
-gc.disable()
-
 from sandbox_runtime import identity
 from sandbox_runtime.app_server import template as app_template
 from sandbox_runtime.kernel import template as kernel_template
@@ -59,7 +57,6 @@ def main() -> None:
     os.close(log)
 
     gc.freeze()
-    gc.enable()
     apps = _fork_template("app", app_template.serve, uids)
     kernels = _fork_template("kernel", kernel_template.serve, uids)
     os._exit(Supervisor(uids, kernels, apps).serve())

@@ -88,6 +88,7 @@ class Channel(Generic[T]):
         os.setsid()  # or a signal to the process group would reach the original too
         self.socket.close()
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd)
+        self.socket.setblocking(True)  # whatever default timeout agent code has set
         self.send(Born(os.getpid()))
         return True
 

@@ -17,6 +17,15 @@ class Born(Message):
     pid: Annotated[int, Meta(gt=1, le=1 << 22)]
 
 
+class Survey(Message):
+    """Asks a kernel what it holds that a fork would share rather than copy."""
+
+
+class Holdings(Message):
+    inodes: list[int]
+    copyable: bool
+
+
 class Confine(Message):
     limits: Limits
     imports: list[str] | None
@@ -81,7 +90,7 @@ class Graded(Message):
     evaluation: Evaluation
 
 
-FromKernel = Born | Ran | frames.Done
+FromKernel = Born | Holdings | Ran | frames.Done
 ToApp = (
     frames.Build
     | frames.Start

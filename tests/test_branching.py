@@ -206,3 +206,69 @@ def test_a_replay_names_what_was_tampered_with(busy, any_orch, tmp_path, line, e
     replayed = any_orch.replay(path)
 
     assert (replayed.matches, replayed.step, message in replayed.message) == (False, step, True)
+
+
+@pytest.mark.gvisor
+@pytest.mark.parametrize(
+    ("holding", "changing", "seen"),
+    [
+        (
+            "os.mkdir('w'); os.chdir('w'); f = open('log', 'w', 1)",
+            "pass",
+            "(f.write('x\\n'), open('/tmp/w/log').read())[1]",
+        ),
+        (
+            "import sqlite3; db = sqlite3.connect('db', isolation_level=None); db.execute('create table t (x)')",
+            "db.execute('insert into t values (1)')",
+            "db.execute('insert into t values (2)').lastrowid",
+        ),
+        ("import mmap; shared = mmap.mmap(-1, 9)", "shared[0] = 2", "shared[0]"),
+        (
+            "import tempfile; f = tempfile.TemporaryFile(buffering=0)",
+            "f.write(b'x')",
+            "f.seek(0), f.read()",
+        ),
+        (
+            "f = open('a', 'wb', 0); f.write(bytes(5 << 20))",
+            "os.remove('a')",
+            "os.path.getsize('a')",
+        ),
+        (
+            "open('a', 'wb', 0).write(bytes(5 << 20)); os.link('a', 'b')",
+            "os.remove('b')",
+            "os.stat('a').st_nlink",
+        ),
+        (
+            "open('a', 'wb').truncate(7 << 20); open('b', 'wb', 0).write(bytes(3 << 20))",
+            "os.remove('b')",
+            "sorted(os.listdir())",
+        ),
+    ],
+    ids=[
+        "folder",
+        "database",
+        "shared memory",
+        "nameless file",
+        "deleted file",
+        "hard link",
+        "sparse file",
+    ],
+)
+def test_restore_is_right_for_what_a_paused_copy_would_share_or_lose(orch, holding, changing, seen):
+    with orch.start("lab", "add-one", limits={"scratch_mb": 8}) as episode:
+        episode.execute("import os")
+        early = episode.checkpoint()
+        assert episode.execute(holding).error is None
+        late = episode.checkpoint()
+        expected = value_of(episode, seen)
+
+        for marks in ([late], [early, late]):
+            assert episode.execute(changing).error is None
+            assert [episode.restore(mark).diverged for mark in marks][-1] is None
+            assert value_of(episode, seen) == expected
+
+
+def test_a_call_at_the_size_limit_can_be_replayed(lab):
+    assert lab.execute("apis.lab.add('x' * ((1 << 20) - 20)); None").error is None
+    with lab.fork()[0] as twin:
+        assert twin.diff() == lab.diff()

@@ -40,7 +40,7 @@ def test_an_episode_across_commands(site, shared, back_end, through, tmp_path):
     )
     assert [
         answer["step"]["output"]
-        for answer in json.loads(run("episodes", "batch", tmp_path / "batch"))
+        for answer in json.loads(run("episodes", "batch", tmp_path / "batch", "--json"))
     ] == ["1\n"] * 2
     assert "cancelled" in run("episodes", "cancel", twin["id"])
     assert "priority: 'normal' -> 'critical'" in run("episodes", "diff", episode)

@@ -113,7 +113,7 @@ def test_trusted_processes_cannot_be_signalled_traced_or_slowed(lab):
     reopened = """
 paths = [f"/proc/{pid}/{name}" for pid in trusted for name in ("mem", *(f"fd/{n}" for n in range(32)))]
 opened = [path for path in paths for mode in (os.O_RDONLY, os.O_WRONLY) if attempt(libc.open, path.encode(), mode | os.O_NONBLOCK) == "succeeded"]
-{os.readlink(path) if "/fd/" in path else path for path in opened} - {"/dev/null"}
+{os.readlink(path) if "/fd/" in path else path for path in opened} - {"/dev/null", "/proc/loadavg"}
 """
     assert lab.execute(reopened).output == "set()\n"
     for call in (

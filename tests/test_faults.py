@@ -12,7 +12,7 @@ import docker
 import pytest
 from rig import API_KEY, LAB, Site, eventually, require, value_of
 
-from orchestrator import Orchestrator, errors
+from orchestrator import Orchestrator, Result, errors
 from orchestrator.core.wire import Wire
 from sandbox_runtime.protocol import frames, layout
 
@@ -349,3 +349,33 @@ def test_a_full_disk_errors_the_episode_and_keeps_its_trace(back_end, tmp_path):
             assert bystander.submit().passed
     finally:
         subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def test_a_kill_from_outside_is_not_blamed_on_memory_that_the_episode_survived(orch, site):
+    greedy = "import os, time\nfor _ in range(30):\n if not os.fork():\n  b = b'x' * (25 << 20); time.sleep(9)\ntime.sleep(9)"
+    with orch.start("lab", "add-one", limits={"memory_mb": 64, "scratch_mb": 1}) as episode:
+        assert episode.execute(greedy).error.kind == "memory"
+        assert value_of(episode, "1") == 1
+        site.kill(episode.container_id)
+        assert episode.submit().status == "errored"
+
+
+@pytest.mark.only("docker")
+def test_a_slot_is_freed_when_another_controller_ended_the_episode_first(own_site):
+    with own_site.open(max_episodes=1, queue_seconds=5) as owner, own_site.open() as other:
+        episode = owner.start(LAB, "add-one")
+        store = other._session.service._store
+        record = store.get("default", episode.id)
+        store.end(record, Result("cancelled", record.origin.limits))
+
+        assert episode.cancel().status == "cancelled"
+        assert owner.start(LAB, "add-one").status() == "running"
+
+
+@pytest.mark.only("docker")
+def test_a_list_notices_episodes_that_ended_with_nobody_there(own_site):
+    with own_site.open() as orch:
+        episode = orch.start(LAB, "add-one", limits={"idle_seconds": 1}, detach=True)
+    eventually(lambda: not own_site.is_running(episode.container_id))
+    with own_site.open() as orch:
+        assert (orch.episodes(status="running"), orch.episodes()[0].status) == ([], "expired")

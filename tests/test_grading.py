@@ -62,3 +62,27 @@ def test_state_and_diff_are_capped_without_an_error_of_ours(lab):
     assert "too large" in lab.execute("apis.lab.items()").error.message
     assert lab.submit().status == "failed"
     assert lab.diff().truncated
+
+
+@pytest.mark.parametrize(
+    ("names", "passed"), [("xy", True), ("yx", True), ("xx", True), ("yy", False), ("xyx", False)]
+)
+def test_the_order_of_new_rows_does_not_decide_which_allowance_they_use(orch, names, passed):
+    with orch.start("lab", "overlapping-allowances") as episode:
+        episode.execute(f"for name in {names!r}: apis.lab.add(name)")
+        assert episode.submit().passed == passed
+
+
+def test_numbers_that_cannot_be_stored_or_logged_are_refused(lab):
+    for code in (
+        "requester.post('/lab/add?name=a&size=nan')",
+        "requester.post('/lab/add?name=a&size=inf')",
+        "apis.lab.grow(1, 1e308)",
+    ):
+        assert lab.execute(code).error
+    assert (lab.submit().status, lab.diff().added, lab.diff().changed) == ("failed", [], [])
+
+
+def test_an_apps_bug_is_in_the_owners_logs(lab):
+    lab.execute("apis.lab.add_then_break()")
+    assert "in add_then_break" in lab.submit().logs

@@ -10,6 +10,7 @@ from rig import LAB, eventually, value_of
 from orchestrator import BatchStep, errors
 from orchestrator.core import pool
 from orchestrator.core.capacity import Capacity
+from orchestrator.core.workers import Workers
 
 
 def test_demand_warms_containers_that_were_never_used_and_quiet_cools_them(own_site, monkeypatch):
@@ -112,7 +113,7 @@ roots = [root for root in ("/tmp", "/dev/shm", "/dev/mqueue") if os.path.isdir(r
 @pytest.mark.parametrize("ending", ["submit", "cancel"])
 def test_nothing_crosses_over_in_a_reused_container(own_site, ending):
     with own_site.open() as orch:
-        with orch.start(LAB, "add-one") as new:
+        with orch.start(LAB, "add-one", reuse=True, limits={"steps": 9}) as new:
             pristine = value_of(new, LOOK)
         first = orch.start(LAB, "add-one", reuse=True)
         assert first.execute(LITTER).error is None
@@ -162,3 +163,27 @@ def test_a_batch_steps_many_episodes_and_keeps_their_errors_apart(any_orch):
         with pytest.raises(errors.InvalidInput, match="Item 1"):
             any_orch.batch([BatchStep(a.id, code="x = 9"), BatchStep(a.id)])
         assert value_of(a, "x") == 2
+
+
+@pytest.mark.only("docker")
+def test_idle_reusable_containers_are_capped_and_an_impossible_fork_is_refused(own_site):
+    with own_site.open(max_episodes=1) as orch:
+        for steps in range(1, 5):
+            with orch.start(LAB, "add-one", limits={"steps": steps}, reuse=True) as episode:
+                episode.submit()
+        eventually(lambda: own_site.containers() == {episode.container_id})
+        with pytest.raises(errors.InvalidInput, match="can never fit"):
+            episode.fork(2)
+
+
+@pytest.mark.quick
+def test_a_job_runs_once_even_if_no_thread_can_be_started():
+    done = []
+    with Workers(2) as workers:
+        usual = threading.stack_size(1 << 60)
+        try:
+            workers.run(done.append, "here")
+        finally:
+            threading.stack_size(usual)
+        workers.run(done.append, "in a thread").result()
+    assert done == ["here", "in a thread"]

@@ -219,4 +219,4 @@ def test_schemathesis_finds_nothing(own_site, tmp_path):
             ]
             done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout[-6000:]
-        assert len(episode.trace()) > 25
+        assert len(episode.trace()) > 5

@@ -64,6 +64,11 @@ RUNAWAYS = {
     "closes every descriptor": ("os.closerange(0, 256)", "crash"),
     "closes its API socket": (DOOR + "door.close(); other = open('/dev/null')", None),
     "makes its API socket non-blocking": (DOOR + "door.setblocking(False); apis.lab.items", None),
+    "closes its input": ("open(0).read()", None),
+    "sets a default timeout": (
+        "socket.setdefaulttimeout(0.01); threading.Thread(target=time.sleep, args=[9]).start()",
+        None,
+    ),
     "closes its output": ("sys.stdout.close(); os.close(1); os.close(2)", None),
     "one huge allocation": ("b = bytearray(1 << 32)", "memory"),
     "many small allocations": ("held = []\nwhile True: held.append(str(len(held)) * 50)", "memory"),

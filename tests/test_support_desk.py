@@ -76,3 +76,30 @@ def test_the_desks_rules(orch):
         assert desk.act("remove_tag", **ticket, tag=first["tags"][0])["tags"] == []
         desk.act("add_note", **ticket, text="Seen.")
         assert desk.act("get_conversation", **ticket)["notes"][0]["text"] == "Seen."
+
+
+@pytest.mark.parametrize(
+    ("task", "extra", "score"),
+    [
+        ("merge-duplicates", "apis.desk.add_note(repeats[0]['id'], 'Merged.')", 1),
+        (
+            "incident-triage",
+            "apis.desk.reopen('TCK-100'); [apis.desk.reply('TCK-100', 'x') for _ in range(9)]; apis.desk.resolve('TCK-100')",
+            0.8,
+        ),
+        (
+            "flag-overdue",
+            "for t in list(every_ticket(status='open')): apis.desk.add_tag(t['id'], 'overdue')",
+            0,
+        ),
+        (
+            "point-to-article",
+            "apis.desk.reopen(ticket['id']); apis.desk.reply(ticket['id'], 'Or KB\\u201199.'); apis.desk.resolve(ticket['id'])",
+            2 / 3,
+        ),
+    ],
+)
+def test_care_is_allowed_and_excess_is_not_rewarded(orch, task, extra, score):
+    with orch.start("support-desk", task) as episode:
+        assert episode.execute(episode.solution() + extra).error is None
+        assert episode.submit().score == score

@@ -8,6 +8,8 @@ from data import HOW_TO, TEAMS, add_customer, add_reply, add_ticket
 
 from sandbox_runtime.authoring import Context, Outcome, Task, scenario
 
+MOST_REPLIES = 5
+
 # Reference solutions find everything through the APIs, as an agent must.
 EVERY_TICKET = """
             def every_ticket(**filters):
@@ -19,9 +21,16 @@ EVERY_TICKET = """
 """
 
 
+def may_discuss(task: Task, ticket: Ticket) -> None:
+    """Whoever works on a ticket may leave notes on it, and write to its customer within reason."""
+    task.may_add(Note, ticket_id=ticket.id)
+    task.may_add(Reply, ticket_id=ticket.id, at_most=MOST_REPLIES)
+
+
 def must_become(task: Task, tickets: list[Ticket], requirement: str, **values: object) -> None:
     for ticket in tickets:
         task.may_change(ticket, *values)
+        may_discuss(task, ticket)
 
     @task.check(requirement)
     def _(outcome: Outcome) -> None:
@@ -29,11 +38,21 @@ def must_become(task: Task, tickets: list[Ticket], requirement: str, **values: o
             now = outcome.after.get(Ticket, ticket.id)
             for field, value in values.items():
                 assert getattr(now, field) == value, f"{now.id} has {field} {getattr(now, field)!r}"
+        if len(tickets) > 1:
+            only_these_changed(outcome, tickets, *values)
+
+
+def only_these_changed(outcome: Outcome, tickets: list[Ticket], *fields: str) -> None:
+    """Where choosing the tickets is the task, changing them all must earn nothing."""
+    chosen = {ticket.id for ticket in tickets}
+    for _, key, before, after in outcome.changes:
+        if isinstance(before, Ticket) and key not in chosen:
+            same = all(getattr(before, field) == getattr(after, field) for field in fields)
+            assert same, f"{key} should have been left alone"
 
 
 def must_answer(task: Task, ticket: Ticket) -> None:
-    task.may_add(Reply, ticket_id=ticket.id)
-    task.may_add(Note, ticket_id=ticket.id)
+    may_discuss(task, ticket)
 
     @task.check("the customer got a reply")
     def _(outcome: Outcome) -> None:
@@ -120,7 +139,8 @@ def point_to_article(ctx: Context) -> Task:
     @task.check("the reply names the right article and no other")
     def _(outcome: Outcome) -> None:
         text = " ".join(reply.message for reply in outcome.added(Reply, ticket_id=ticket.id))
-        assert set(re.findall(r"KB-\d+", text.upper())) == {article.id}
+        named = {f"KB-{number}" for number in re.findall(r"KB\W?(\d+)", text.upper())}
+        assert named == {article.id}, f"it names {sorted(named)}"
 
     must_answer_and_resolve(task, ticket)
     return task
@@ -266,12 +286,14 @@ def flag_overdue(ctx: Context) -> Task:
     )
     for ticket in overdue:
         task.may_change(ticket, "tags")
+        may_discuss(task, ticket)
 
     @task.check("every overdue ticket has the tag, beside its own")
     def _(outcome: Outcome) -> None:
         for ticket in overdue:
             tags = outcome.after.get(Ticket, ticket.id).tags
             assert set(tags) == {*ticket.tags, "overdue"}, f"{ticket.id} has tags {list(tags)}"
+        only_these_changed(outcome, overdue, "tags")
 
     return task
 

@@ -1,10 +1,10 @@
 """Options and arguments that several commands share."""
 
-import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 import typer
 
 from orchestrator.errors import InvalidInput, MalformedJson
@@ -53,12 +53,14 @@ def assignments(words: list[str] | None) -> dict[str, Any]:
             raise InvalidInput(f"{word!r} should look like name=text or name:=json.")
         if name.rstrip(":") in values:
             raise InvalidInput(f"{name.rstrip(':')!r} was given twice.")
-        values[name.rstrip(":")] = parse_json(text, name) if name.endswith(":") else text
+        values[name.rstrip(":")] = (
+            parse_json(text, f"The value of {name[:-1]}") if name.endswith(":") else text
+        )
     return values
 
 
-def parse_json(text: str, name: str) -> Any:
+def parse_json(text: str, what: str = "This") -> Any:
     try:
-        return json.loads(text)
+        return msgspec.json.decode(text)
     except (ValueError, RecursionError) as error:
-        raise MalformedJson(f"The value of {name.rstrip(':')} is not JSON: {error}.") from None
+        raise MalformedJson(f"{what} is not JSON: {error}.") from None

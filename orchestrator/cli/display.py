@@ -40,6 +40,21 @@ def step(taken: models.Step) -> None:
     diverged(taken.diverged)
 
 
+def batch(answers: list[models.BatchAnswer]) -> None:
+    for number, answer in enumerate(answers, 1):
+        say(f"== {number}", "cyan")
+        if answer.step:
+            step(answer.step)
+        elif answer.action:
+            action(answer.action)
+        elif answer.problem:
+            say(answer.problem["detail"], "red", error=True)
+
+
+def action(done: models.Action) -> None:
+    say(json.dumps(done.result, indent=2, ensure_ascii=False))
+
+
 def diverged(number: int | None) -> None:
     if number is not None:
         say(

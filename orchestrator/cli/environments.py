@@ -16,7 +16,10 @@ def list_environments(as_json: AsJson = False) -> None:
     """List the built-in and added environments."""
     with session() as opened:
         found = opened.do(ops.ListEnvironments)
-    rows = [(one.name, one.version, one.description) for one in found]
+    rows = [
+        (one.name, one.version, f"BROKEN: {one.error}" if one.error else one.description)
+        for one in found
+    ]
     display.show(found, lambda _: display.table(("NAME", "VERSION", ""), *rows), as_json=as_json)
 
 

@@ -1,6 +1,5 @@
 """`orchestrator episodes`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +19,8 @@ from orchestrator.cli.arguments import (
     session,
 )
 from orchestrator.cli.display import say, show
-from orchestrator.errors import FAILED, UNAVAILABLE, InvalidInput
+from orchestrator.errors import FAILED, UNAVAILABLE, ActionFailed, InvalidInput
+from orchestrator.models import BatchStep
 
 app = typer.Typer(help="Start, step and grade episodes.", no_args_is_help=True)
 
@@ -32,14 +32,18 @@ def start(
     seed: int = 0,
     data_seed: int = 0,
     limit: Annotated[list[str] | None, typer.Option(help="A limit, such as steps=50.")] = None,
+    reuse: Annotated[bool, typer.Option(help="Let a server reuse the container.")] = False,
     key: Key = None,
     as_json: AsJson = False,
 ) -> None:
     """Start an episode. It runs until it is submitted or cancelled, or its lease ends."""
-    limits = {name: parse_json(str(value), name) for name, value in assignments(limit).items()}
+    limits = {
+        name: parse_json(str(value), f"The value of {name}")
+        for name, value in assignments(limit).items()
+    }
     fields = {"task": task, "seed": seed, "data_seed": data_seed, "limits": limits}
     with session() as opened:
-        info = opened.do(ops.Start, key, environment=environment, **fields)
+        info = opened.do(ops.Start, key, environment=environment, reuse=reuse, **fields)
     show(info, display.episode, as_json=as_json)
 
 
@@ -59,10 +63,13 @@ def act(
         "expected_step": expected_step,
     }
     with session() as opened:
-        done = opened.do(ops.Act, key, episode=episode, **fields)
-    show(
-        done, lambda _: say(json.dumps(done.result, indent=2, ensure_ascii=False)), as_json=as_json
-    )
+        try:
+            done = opened.do(ops.Act, key, episode=episode, **fields)
+        except ActionFailed as refusal:
+            if "got `str`" in str(refusal):
+                refusal.args = (f"{refusal} For anything but text, write name:=json.",)
+            raise
+    show(done, display.action, as_json=as_json)
 
 
 @app.command()
@@ -79,7 +86,7 @@ def execute(
     if (code is None) == (file is None):
         raise InvalidInput("Give the code either as an argument or with --file.")
     if file or code == "-":
-        code = user_files.read_text(file) if file else user_files.read_input()
+        code = user_files.read_text(file or Path("-"))
     fields = {"code": code, "timeout": timeout, "expected_step": expected_step}
     with session() as opened:
         step = opened.do(ops.Execute, key, episode=episode, **fields)
@@ -89,15 +96,21 @@ def execute(
 
 @app.command()
 def batch(
-    file: Annotated[Path, typer.Argument(help="JSON Lines: an episode with its code or action.")],
+    file: Annotated[Path, typer.Argument(help="JSON Lines, or - to read them.")],
     key: Key = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Step many episodes at once, and print the answers as JSON."""
-    lines = user_files.numbered_lines(user_files.read_text(file))
-    steps = [parse_json(line, f"line {number}") for number, line in lines]
+    """Step many episodes at once. Each line has an episode, with its code or its action."""
+    steps = []
+    for number, line in user_files.numbered_lines(user_files.read_text(file)):
+        try:
+            steps.append(fields := parse_json(line))
+            ops.parse(BatchStep, fields)
+        except InvalidInput as error:
+            raise InvalidInput(f"{file}, line {number}: {error}") from None
     with session() as opened:
         answers = opened.do(ops.Batch, key, steps=steps)
-    show(answers, print, as_json=True)
+    show(answers, display.batch, as_json=as_json)
     raise typer.Exit(FAILED if any(a.problem or (a.step and a.step.error) for a in answers) else 0)
 
 

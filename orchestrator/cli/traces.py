@@ -44,11 +44,10 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Run a trace again in a new container. Exits with 1 if anything differs."""
-    path = Path(trace, "trace.jsonl") if os.path.isdir(trace) else Path(trace)
     with session() as opened:
-        if trace.startswith("ep_") and not os.path.exists(path):
+        if trace.startswith("ep_") and not os.path.exists(trace):
             outcome = opened.do(ops.Replay, episode=trace)
         else:
-            outcome = opened.do(ops.ReplayTrace, trace=user_files.read_text(path))
+            outcome = opened.do(ops.ReplayTrace, trace=user_files.read_trace(Path(trace)))
     display.show(outcome, display.replayed, as_json=as_json)
     raise typer.Exit(0 if outcome.matches else FAILED)

@@ -5,38 +5,45 @@ import threading
 from collections import deque
 from time import monotonic
 
-from orchestrator.errors import AtCapacity
+from orchestrator.errors import AtCapacity, InvalidInput
 
 MAX_WAITING = 1_000
 
 
+class _Ticket(threading.Event):
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+
 class Capacity:
-    """Tenants take turns at a free slot, and each tenant's starts go in the order they came."""
+    """Tenants take turns at free slots, and each tenant's starts go in the order they came."""
 
     def __init__(self, slots: int, patience: float) -> None:
         self._slots = self._free = slots
         self._patience = patience
-        self._queues: dict[str, deque[threading.Event]] = {}
+        self._queues: dict[str, deque[_Ticket]] = {}
         self._lock = threading.Lock()
         self._last_release = monotonic()
         self._seconds_between_releases = 1.0
 
-    def acquire(self, tenant: str) -> None:
-        turn = threading.Event()
+    def acquire(self, tenant: str, count: int = 1) -> None:
+        """Takes `count` slots at once, or none, so that two forks cannot starve each other."""
+        if count > self._slots:
+            raise InvalidInput(f"{count} episodes can never fit: `max_episodes` is {self._slots}.")
+        ticket = _Ticket(count)
         with self._lock:
-            if self._free > 0:
-                self._free -= 1
-                return
             if self._waiting() >= MAX_WAITING:
                 raise self._refusal()
-            self._queues.setdefault(tenant, deque()).append(turn)
+            self._queues.setdefault(tenant, deque()).append(ticket)
+            self._serve()
         try:
-            turn.wait(self._patience)
+            ticket.wait(self._patience)
         except BaseException:
-            if not self._leave(tenant, turn):
-                self.release()
+            if not self._leave(tenant, ticket):
+                self.release(count)
             raise
-        if self._leave(tenant, turn):
+        if self._leave(tenant, ticket):
             with self._lock:
                 raise self._refusal()
 
@@ -45,27 +52,33 @@ class Capacity:
         with self._lock:
             self._free -= 1
 
-    def release(self) -> None:
+    def release(self, count: int = 1) -> None:
         with self._lock:
             gap, self._last_release = monotonic() - self._last_release, monotonic()
             self._seconds_between_releases += (gap - self._seconds_between_releases) / 8
-            if self._free < 0 or not self._queues:
-                self._free += 1
+            self._free += count
+            self._serve()
+
+    def _serve(self) -> None:
+        while self._queues:
+            tenant, queue = next(iter(self._queues.items()))
+            if queue[0].count > self._free:
                 return
-            tenant = next(iter(self._queues))
-            queue = self._queues.pop(tenant)
+            self._free -= queue[0].count
             queue.popleft().set()
+            del self._queues[tenant]
             if queue:
                 self._queues[tenant] = queue
 
-    def _leave(self, tenant: str, turn: threading.Event) -> bool:
-        """Returns false if the turn has come, and with it a slot."""
+    def _leave(self, tenant: str, ticket: _Ticket) -> bool:
+        """Returns false if the turn has come, and with it the slots."""
         with self._lock:
-            if turn.is_set():
+            if ticket.is_set():
                 return False
-            self._queues[tenant].remove(turn)
+            self._queues[tenant].remove(ticket)
             if not self._queues[tenant]:
                 del self._queues[tenant]
+            self._serve()
             return True
 
     def _waiting(self) -> int:

@@ -50,7 +50,8 @@ class Controller:
         self._claims = claims = Claims(home)
         self.blueprints = blueprints = Blueprints(settings, home, engines, claims)
         warm = min(WARM_PER_CPU * CPUS, settings.max_episodes) if serving else 0
-        self._pool = pool = Pool(blueprints, warm if settings.warm is None else settings.warm)
+        warm = warm if settings.warm is None else settings.warm
+        self._pool = pool = Pool(blueprints, warm, reusable=settings.max_episodes)
         self._workers = workers = Workers(MAX_WORKERS, "orchestrator-work")
         capacity = Capacity(settings.max_episodes, settings.queue_seconds)
         self._launcher = launcher = Launcher(environments, blueprints, pool)
@@ -141,7 +142,7 @@ class Controller:
             case ops.Batch():
                 return self._batch(tenant, operation, key)
             case ops.ListEpisodes(status, limit, before):
-                return [self._info(one) for one in self._store.page(tenant, status, limit, before)]
+                return [self._info(one) for one in self._page(tenant, status, limit, before)]
             case ops.ReplayTrace(text):
                 return self._replays.replay(tenant, traces.parse(user_files.numbered_lines(text)))
             case ops.ListEnvironments():
@@ -151,6 +152,15 @@ class Controller:
             case ops.ListTasks(name):
                 return self._show(name).tasks
         raise TypeError(f"No part of the controller does {type(operation).__name__}.")
+
+    def _page(
+        self, tenant: str, status: str | None, limit: int, before: str | None
+    ) -> list[Record]:
+        """Episodes may have ended with nobody there, which changes what belongs on the page."""
+        while True:
+            page = self._store.page(tenant, status, limit, before)
+            if not [one for one in page if not one.result and self._owner.settle(one).result]:
+                return page
 
     def _show(self, name: str) -> models.EnvironmentDetail:
         environment = self.environments.get(name)
@@ -186,7 +196,7 @@ def _describe(name: str, folder: Path) -> models.EnvironmentInfo:
     try:
         manifest = read_manifest(folder)
     except InvalidEnvironment as error:
-        return models.EnvironmentInfo(name, "", str(error))
+        return models.EnvironmentInfo(name, "", "", str(error))
     return models.EnvironmentInfo(name, manifest.version, manifest.description)
 
 

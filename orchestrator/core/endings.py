@@ -31,6 +31,7 @@ class Endings:
             evaluation.checks,
             verdict.usage,
             message=message,
+            logs=live.sandbox.claim.outputs.logs() if live.sandbox else "",
         )
         return self._store.end(record, result, verdict.diff)
 

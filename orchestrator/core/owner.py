@@ -17,7 +17,6 @@ from orchestrator.core.pool import Pool
 from orchestrator.core.sandbox import Sandbox
 from orchestrator.core.wire import Refusal
 from orchestrator.engines.discovery import Engines
-from orchestrator.engines.engine import EngineRefused
 from orchestrator.errors import EngineUnavailable, EpisodeBusy, StorageFailed
 from orchestrator.models import Result
 from orchestrator.store.store import Record, Store
@@ -26,7 +25,8 @@ from sandbox_runtime.protocol import frames
 T = TypeVar("T")
 MAX_QUEUED = 64
 CLAIM_POLL_SECONDS = 0.005
-RECONNECT_SECONDS = 5
+HAND_OVER_SECONDS = 5
+RECONNECT_ATTEMPTS = 14
 
 
 class Owner:
@@ -99,6 +99,7 @@ class Owner:
         live = self.live.get(record.id)
         record = live.record if live else record
         if record.result or not self._store.end(record, Result("cancelled", record.origin.limits)):
+            self.settle(record)
             return
         if live and live.sandbox and live.turn.acquire(blocking=False):
             try:
@@ -113,14 +114,17 @@ class Owner:
 
     def settle(self, record: Record) -> Record:
         """Ends an episode whose container has ended with nobody there. Never waits."""
-        if record.result:
+        if record.result and record.id not in self.live:
             return record
         with (
-            suppress(EpisodeBusy, EngineUnavailable, EngineRefused),
+            suppress(EpisodeBusy, EngineUnavailable),
             self._turn(record, wait=False) as live,
         ):
             assert record.placement
-            if live.sandbox and live.sandbox.has_hung_up():
+            live.record.result = live.record.result or record.result
+            if live.record.result:
+                live.blueprint = None  # another process ended it, and is removing the container
+            elif live.sandbox and live.sandbox.has_hung_up():
                 with self._watching(live):
                     self._connect(live)
             elif not live.sandbox and (claim := self._claims.take(record.placement.sandbox)):
@@ -128,7 +132,7 @@ class Owner:
                     with self._watching(live):
                         self._notice_end(live)
                 self._let_go(live)
-            return live.record
+            record = record if record.result else live.record
         return record
 
     def hand_over(self, sandboxes: list[str]) -> None:
@@ -181,7 +185,7 @@ class Owner:
         try:
             try:
                 yield
-            except (EngineUnavailable, EngineRefused) as error:
+            except EngineUnavailable as error:
                 raise SandboxFault("engine", str(error)) from None
             except StorageFailed as error:
                 raise SandboxFault("disk", str(error)) from None
@@ -201,7 +205,7 @@ class Owner:
     def _wait_for_claim(self, record: Record) -> Claim:
         assert record.placement
         name = record.placement.sandbox
-        deadline = time.monotonic() + record.origin.limits.step_seconds + RECONNECT_SECONDS
+        deadline = time.monotonic() + record.origin.limits.step_seconds + HAND_OVER_SECONDS
         try:
             while not (claim := self._claims.take(name)):
                 self._store.refresh(record)
@@ -235,9 +239,9 @@ class Owner:
     def _connect(self, live: Live) -> frames.Filed | None:
         """Attaches, and files and returns a reply that the last owner may have missed."""
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type((StreamEnded, EngineUnavailable, EngineRefused)),
+            retry=tenacity.retry_if_exception_type((StreamEnded, EngineUnavailable)),
             wait=tenacity.wait_exponential(0.02, max=0.5),
-            stop=tenacity.stop_after_delay(RECONNECT_SECONDS),
+            stop=tenacity.stop_after_attempt(RECONNECT_ATTEMPTS),  # one may wait out a whole step
             reraise=True,
         )
         return retrying(self._connect_once, live)
@@ -285,7 +289,7 @@ class Owner:
     def _remove_unowned(self, record: Record) -> None:
         place = record.placement
         assert place
-        with suppress(EngineUnavailable, EngineRefused):  # then it is left for gc
+        with suppress(EngineUnavailable):  # then it is left for gc
             self._engines.at(place.engine, place.url).remove(place.container)
             if claim := self._claims.take(place.sandbox):
                 claim.discard()

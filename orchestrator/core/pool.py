@@ -20,15 +20,16 @@ DECAY_SECONDS = 60
 class _Shelf:
     stock: list[Future[Sandbox]] = field(default_factory=list)
     wanted: int = 0
-    last_change: float = field(default_factory=monotonic)
+    never_needed: int = 0  # the lowest stock since `period_start`
+    period_start: float = field(default_factory=monotonic)
 
 
 class Pool:
-    """Each start that has to wait keeps one more container warm. A quiet minute halves them."""
+    """A start that has to wait keeps one more warm. Each minute, half of the unneeded ones go."""
 
-    def __init__(self, blueprints: Blueprints, warm: int) -> None:
+    def __init__(self, blueprints: Blueprints, warm: int, reusable: int) -> None:
         self._blueprints = blueprints
-        self._warm = warm
+        self._warm, self._reusable = warm, reusable
         self._shelves: dict[Blueprint, _Shelf] = {}  # least recently used first
         self._lock = threading.RLock()
         self._next_ping = 0.0
@@ -41,12 +42,12 @@ class Pool:
     def take(self, blueprint: Blueprint, *, fresh: bool = False) -> Sandbox:
         with self._lock:
             shelf = self._shelves[blueprint] = self._shelves.pop(blueprint, _Shelf())
-            shelf.last_change = monotonic()
             if shelf.stock and not fresh:
                 coming = next(filter(Future.done, shelf.stock), shelf.stock[0])
                 shelf.stock.remove(coming)
             else:
                 coming = self._launchers.run(self._blueprints.launch, blueprint)
+            shelf.never_needed = min(shelf.never_needed, len(shelf.stock))
             if not coming.done() and not blueprint.reuse:
                 shelf.wanted = min(shelf.wanted + 1, self._warm)
         try:
@@ -70,9 +71,10 @@ class Pool:
             if self._closed:
                 self._removers.run(sandbox.destroy)
                 return
-            shelf = self._shelves.setdefault(blueprint, _Shelf())
-            shelf.stock.append(self._keepers.run(wipe))
-            shelf.last_change = monotonic()
+            self._shelves.setdefault(blueprint, _Shelf()).stock.append(self._keepers.run(wipe))
+            used = [shelf for key, shelf in self._shelves.items() if key.reuse and shelf.stock]
+            if sum(len(shelf.stock) for shelf in used) > self._reusable:
+                self._scrap(used[0].stock.pop(0))
 
     def tend(self) -> None:
         """Restocks here, not in `take`, so that no launch competes with the start it follows."""
@@ -103,10 +105,11 @@ class Pool:
             else:  # or a broken engine would be asked again for ever
                 shelf.wanted = max(0, shelf.wanted - 1)
         shelf.stock = stock
-        if monotonic() - shelf.last_change > DECAY_SECONDS:
-            self._shrink(shelf, len(stock) // 2)
-            shelf.last_change = monotonic()
-            if not shelf.stock:
+        if monotonic() - shelf.period_start > DECAY_SECONDS:
+            if surplus := (shelf.never_needed + 1) // 2:
+                self._shrink(shelf, max(0, len(stock) - surplus))
+            shelf.never_needed, shelf.period_start = len(shelf.stock), monotonic()
+            if not shelf.stock and not shelf.wanted:
                 del self._shelves[blueprint]
 
     def _make_room(self, needy: _Shelf) -> bool:

@@ -15,7 +15,6 @@ from orchestrator.models import Finding
 from sandbox_runtime.protocol import frames, layout
 
 START_SECONDS = 120
-KILLED = 137
 log = logging.getLogger(__name__)
 
 
@@ -64,9 +63,9 @@ class Sandbox:
             return None
         if state.exit_code == frames.EXIT_OVERWHELMED:
             return SandboxFault("overwhelmed", "The agent's work brought the app server down.")
-        # The flag alone may date from a kernel that was killed earlier, with no harm done.
-        flagged = state.out_of_memory and state.exit_code == KILLED
-        if flagged or self.claim.outputs.has(layout.PRESSURE_FILE):
+        outputs = self.claim.outputs
+        flagged = state.out_of_memory and not outputs.has(layout.SURVIVED_FILE)
+        if flagged or outputs.has(layout.PRESSURE_FILE):
             return SandboxFault("overwhelmed", "The container was killed for lack of memory.")
         return SandboxFault("container", f"The container ended with status {state.exit_code}.")
 
@@ -98,7 +97,7 @@ class Sandbox:
         self.detach()
         try:
             self.engine.remove(self.container)
-        except (EngineRefused, EngineUnavailable) as error:
+        except EngineUnavailable as error:
             log.info("Container %s is left for gc: %s", self.container, error)
         finally:
             self.claim.discard()

@@ -63,6 +63,7 @@ class Starts:
                 created_at=datetime.now(UTC),
             )
             blueprint = self._launcher.blueprint(tenant, origin, environment, reuse=start.reuse)
+            self._capacity.acquire(tenant)
             return self._admit([self._launch(blueprint, origin, [])], [], start, key)
 
         return self._once(tenant, start, key, make)[0]
@@ -84,6 +85,7 @@ class Starts:
                 forked_at=step,
             )
             origins = [replace(origin, id=_new_id()) for _ in range(fork.count)]
+            self._capacity.acquire(parent.tenant, fork.count)
             launches = [self._workers.run(self._launch, blueprint, one, steps) for one in origins]
             try:
                 twins = [launch.result() for launch in launches]
@@ -112,7 +114,7 @@ class Starts:
         return first
 
     def _launch(self, blueprint: Blueprint, origin: Origin, steps: Sequence[frames.Step]) -> Live:
-        self._capacity.acquire(blueprint.tenant)
+        """Has a slot already, and gives it back if it fails."""
         try:
             sandbox, started = self._launcher.begin(blueprint, origin)
             with destroyed_on_failure(sandbox):

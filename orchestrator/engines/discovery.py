@@ -5,7 +5,7 @@ import shutil
 import threading
 from collections.abc import Iterator
 
-from orchestrator.engines.engine import Engine, EngineRefused
+from orchestrator.engines.engine import Engine
 from orchestrator.engines.podman_service import PodmanService
 from orchestrator.errors import EngineUnavailable
 from orchestrator.settings import Settings
@@ -50,7 +50,7 @@ class Engines:
         for kind, url in self._candidates():
             try:
                 return self.at(kind, url)
-            except (EngineUnavailable, EngineRefused) as error:
+            except EngineUnavailable as error:
                 failures.append(str(error))
         advice = "Start Docker, or install Podman from your system's packages."
         raise EngineUnavailable(" ".join(["No container engine answers.", *failures, advice]))

@@ -72,7 +72,7 @@ class ContainerState(NamedTuple):
         return cls(state["Running"], state["ExitCode"], state["OOMKilled"], state["Pid"])
 
 
-class EngineRefused(Exception):
+class EngineRefused(EngineUnavailable):
     """The engine answered, with an error."""
 
 
@@ -86,7 +86,7 @@ retry_removal = tenacity.retry(
 
 
 class Engine(Protocol):
-    """Each method raises `EngineRefused`, or `EngineUnavailable` if there is no answer."""
+    """Each method raises `EngineUnavailable`: as `EngineRefused`, if there was an answer."""
 
     kind: str
     url: str

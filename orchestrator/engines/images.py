@@ -128,7 +128,8 @@ def _build(engine: Engine, home: Home, name: str, base: str, stage: Stage) -> No
 def _python_of(engine: Engine, home: Home, base: str) -> str:
     command = ["python3", "-c", "import sys; print('%d.%d' % sys.version_info[:2])"]
     name = secrets.token_hex(8)
-    spec = ContainerSpec(name, home.id, base, 256 * MEGABYTE, MEGABYTE, 256, 1, command=command)
+    owner = f"{home.id}-build"  # or the home's `gc` would take it for a leftover
+    spec = ContainerSpec(name, owner, base, 256 * MEGABYTE, MEGABYTE, 256, 1, command=command)
     container, output = engine.create(spec), b""
     try:
         with closing(engine.attach(container)) as stream, suppress(EOFError, TimeoutError):

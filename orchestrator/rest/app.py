@@ -16,7 +16,14 @@ from starlette.routing import Route
 
 from orchestrator import operations as ops
 from orchestrator.core.controller import Controller
-from orchestrator.errors import InvalidInput, MalformedJson, NotFound, OrchestratorError, TooLarge
+from orchestrator.errors import (
+    InvalidInput,
+    MalformedJson,
+    NotFound,
+    OrchestratorError,
+    TooLarge,
+    WrongMethod,
+)
 from orchestrator.rest import openapi
 from orchestrator.rest.access import Caller, identify
 from sandbox_runtime.protocol.names import unknown
@@ -167,7 +174,9 @@ async def _problem(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         headers.update(error.headers or {})
         message = f"{error.detail}: {request.method} {request.url.path[:200]}. See /openapi.json."
-        error = NotFound(message, status=error.status_code)
+        error = (
+            WrongMethod(message) if error.status_code == WrongMethod.status else NotFound(message)
+        )
     elif not isinstance(error, OrchestratorError):
         error = OrchestratorError("The server failed. Its log has the cause.")
     if "retry_after" in error.details:

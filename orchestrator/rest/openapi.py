@@ -33,11 +33,7 @@ _PROBLEM: Schema = {
 _KEY: Schema = {
     "name": "Idempotency-Key",
     "in": "header",
-    "schema": {
-        "type": "string",
-        "pattern": "^[!-~]([ -~]*[!-~])?$",
-        "maxLength": ops.MAX_KEY_CHARACTERS,
-    },
+    "schema": {"type": "string", "pattern": ops.KEY_PATTERN},
 }
 
 

@@ -10,7 +10,6 @@ from types import FrameType
 import uvicorn
 
 from orchestrator.core.controller import Controller
-from orchestrator.engines.engine import EngineRefused
 from orchestrator.errors import InvalidInput, OrchestratorError
 from orchestrator.rest.app import Api
 from orchestrator.settings import Settings
@@ -73,6 +72,6 @@ def _collect(controller: Controller, stopping: threading.Event) -> None:
     while not stopping.is_set():
         try:
             controller.janitor.collect()
-        except (OrchestratorError, EngineRefused) as error:
+        except OrchestratorError as error:
             log.warning("Leftovers were not collected: %s", error)
         stopping.wait(GC_SECONDS)

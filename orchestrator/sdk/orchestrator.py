@@ -107,9 +107,13 @@ class Orchestrator:
             for answer in self._session.do(ops.Batch, idempotency_key, steps=items)
         ]
 
-    def replay(self, trace: str | Path) -> Replayed:
-        """Runs an exported trace file again, and compares outputs, diff and verdict."""
-        return self._session.do(ops.ReplayTrace, trace=user_files.read_text(Path(trace)))
+    def replay(self, trace: str | Path | list[dict[str, Any]]) -> Replayed:
+        """Runs a trace again, and compares. It may be a list, a file or an exported folder."""
+        if isinstance(trace, list):
+            text = b"\n".join(map(ops.to_json, trace)).decode()
+        else:
+            text = user_files.read_trace(Path(trace))
+        return self._session.do(ops.ReplayTrace, trace=text)
 
     def close(self) -> None:
         atexit.unregister(self._close_at_exit)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sql
 from sqlalchemy.dialects import sqlite
@@ -35,7 +35,7 @@ class Database:
         self._turn = threading.Lock()
         with self._translating(), home.lock("store"):
             self._writer = self._engine.connect()
-            self._driver: Any = self._writer.connection.driver_connection
+            self._driver = cast("sqlite3.Connection", self._writer.connection.driver_connection)
             self._driver.isolation_level = None  # a lone statement commits by itself
             sql.event.listen(
                 self._writer, "begin", lambda _: self._driver.execute("BEGIN IMMEDIATE")

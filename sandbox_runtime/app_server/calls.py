@@ -75,7 +75,9 @@ class Calls:
             if recorded.error and recorded.error.code in _NOT_REPEATABLE:
                 continue
             if reads or recorded.now is not None:
-                again = self.act(recorded.action, recorded.parameters)
+                # Not parsed again: with its parameters named, a call can be over the size limit.
+                parameters = msgspec.json.decode(recorded.parameters)
+                again = self._bound(recorded.action, [], parameters, self._perform)
                 if not difference and _plain(again) != _plain(recorded):
                     difference = f"API call {number} ({recorded.action}) gave another result."
             elif not recorded.error:
@@ -83,9 +85,14 @@ class Calls:
         return difference
 
     def _answer(self, request: bytes, perform: Perform) -> Call:
-        action, parameters = "", dict[str, Any]()
         try:
             action, arguments, parameters = _parse(request)
+        except Malformed as refusal:
+            return Call("", Raw(b"{}"), error=_refused(refusal))
+        return self._bound(action, arguments, parameters, perform)
+
+    def _bound(self, action: str, arguments: list[Any], parameters: Any, perform: Perform) -> Call:
+        try:
             api, parameters = self._router.bind(action, arguments, parameters)
         except Refusal as refusal:
             return Call(action[:200], Raw(_encode(parameters)), error=_refused(refusal))

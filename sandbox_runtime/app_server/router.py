@@ -95,8 +95,15 @@ def _from_url(hint: Any, texts: list[str]) -> Any:
     candidates = [texts[0], texts] if len(texts) == 1 else [texts]
     for candidate in candidates:
         with suppress(msgspec.ValidationError):
-            return msgspec.to_builtins(msgspec.convert(candidate, hint, strict=False))
+            value = msgspec.to_builtins(msgspec.convert(candidate, hint, strict=False))
+            # The log is JSON, which has no NaN or infinity.
+            if (logged := msgspec.json.decode(msgspec.json.encode(value))) == _listed(value):
+                return logged
     return candidates[0]
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
 
 
 def _usage(api: Api) -> str:

@@ -59,7 +59,7 @@ class SqliteWorld:
         context = Context(self._db, self._now, self._seed)
         with self._connection:
             self._task: Task = self._environment.scenarios[scenario].generate(context)
-        grading.verify(self._task, self._db)
+        grading.verify(self._task)
         self.instruction, self.solution = self._task.instruction, self._task.solution
         self._now, self._writes = context.now, 0
         self._start_pages = self._snapshot_pages = dict(self._pages)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime
 from functools import cached_property
+from math import isfinite
 from types import NoneType, UnionType
 from typing import (
     Annotated,
@@ -125,7 +126,13 @@ class Table(Generic[R]):
         return convert(value) if convert and value is not None else value
 
     def validated(self, fields: dict[str, Any]) -> R:
-        return msgspec.convert(fields, self.row_type)
+        """Refuses a row that could not be read back, which would stop the grader."""
+        row = msgspec.convert(fields, self.row_type)
+        if any(isinstance(value, float) and not isfinite(value) for value in fields.values()):
+            raise OverflowError
+        if self._json_fields:
+            self.load([self.store(field, getattr(row, field)) for field in self.fields])
+        return row
 
     def load(self, values: Sequence[Any]) -> R:
         fields = dict(zip(self.fields, values, strict=True))

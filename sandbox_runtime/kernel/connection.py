@@ -21,7 +21,11 @@ class Connection:
         self.mend()
 
     def mend(self) -> bool:
-        """Undoes what a cell did to its standard output. Returns whether all is as it was."""
+        """Undoes what a cell did to its standard streams. Returns whether all is as it was."""
+        try:
+            os.fstat(0)
+        except OSError:
+            os.open(os.devnull, os.O_RDWR)
         intact = len(self._still_ours()) == len(self._inodes)
         # Even if not, 1 and 2 must be taken, or the new descriptors would land there.
         for standard in (1, 2):

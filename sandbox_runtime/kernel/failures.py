@@ -26,6 +26,8 @@ def describe(error: BaseException) -> StepError:
     number = error.errno if isinstance(error, OSError) else None
     if isinstance(error, MemoryError) or number == errno.ENOMEM:
         return _OUT_OF_MEMORY
+    if isinstance(error, SystemError) and error.args == ("error return without exception set",):
+        return _OUT_OF_MEMORY  # how Python 3.11 reports that it has no room for another frame
     if number in _EXHAUSTED:
         return StepError("limit", f"The step reached the limit on {_EXHAUSTED[number]}.")
     if isinstance(error, RuntimeError) and error.args == ("can't start new thread",):

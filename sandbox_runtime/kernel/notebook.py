@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
 
-from sandbox_runtime.kernel import clock, failures, guards
+from sandbox_runtime.kernel import clock, failures, guards, holdings
 from sandbox_runtime.kernel.apis import ApiError, Apps, Door, Requester
 from sandbox_runtime.kernel.connection import Connection
 from sandbox_runtime.messages import Run
@@ -66,7 +66,7 @@ class Notebook:
         """Keeps what `fork` loses: Python reseeds `random`, and copies share file offsets."""
         if self._offsets is None:
             self._offsets = {}
-            for fd in map(int, os.listdir("/proc/self/fd")):
+            for fd in holdings.descriptors():
                 with suppress(OSError):
                     self._offsets[fd] = os.lseek(fd, 0, os.SEEK_CUR)
         state = random.getstate()

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import resource
+import signal
 import socket
 from typing import Any
 
@@ -11,8 +12,9 @@ import msgspec
 
 from sandbox_runtime import identity
 from sandbox_runtime.channel import Channel
+from sandbox_runtime.kernel import holdings
 from sandbox_runtime.kernel.notebook import Notebook
-from sandbox_runtime.messages import Confine, Connect, Fork, Ran, Run
+from sandbox_runtime.messages import Confine, Connect, Fork, Ran, Run, Survey
 from sandbox_runtime.protocol import layout
 from sandbox_runtime.protocol.frames import Done
 from sandbox_runtime.protocol.records import MEGABYTE, Limits
@@ -33,7 +35,10 @@ def serve(end: socket.socket, uids: identity.Uids) -> None:
     identity.become(real=uids.kernel_template, effective=uids.kernel, groups=[])
     with open(SECCOMP_PROGRAM, "rb") as file:
         seccomp_program = file.read()
-    channel: Channel[Any] = Channel(end, msgspec.json.Decoder(Fork | Confine | Connect | Run))
+    channel: Channel[Any] = Channel(
+        end, msgspec.json.Decoder(Fork | Confine | Connect | Survey | Run)
+    )
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # gVisor sends it to groups with a stopped member
     gc.freeze()
     while not channel.fork(channel.receive_order()[1][0]):
         pass
@@ -76,6 +81,8 @@ def _obey(channel: Channel[Any], notebook: Notebook) -> None:
         if isinstance(order, Run):
             error = notebook.run(order)
             channel.send(Ran(order.ticket, error, notebook.connection.mend()))
+        elif isinstance(order, Survey):
+            channel.send(holdings.survey())
         elif isinstance(order, Connect):
             notebook.connection.replace(*fds)
         else:

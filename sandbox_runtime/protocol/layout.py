@@ -20,6 +20,7 @@ BYTECODE_FILE = "bytecode.marshal"
 VERDICT_FILE = "verdict.json"
 HISTORY_FILE = "history.jsonl"
 PRESSURE_FILE = "low-memory"
+SURVIVED_FILE = "survived-a-kill"
 LOG_FILE = "runtime.log"
 
 MAX_DATA_BYTES = 2048 * MEGABYTE

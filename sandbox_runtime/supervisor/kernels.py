@@ -10,7 +10,7 @@ from time import monotonic
 
 from msgspec import Struct
 
-from sandbox_runtime.messages import Confine, Run, Serve
+from sandbox_runtime.messages import Confine, Holdings, Run, Serve, Survey
 from sandbox_runtime.protocol import layout
 from sandbox_runtime.protocol.frames import Difference, Step, replay_allowance
 from sandbox_runtime.protocol.records import MEGABYTE, StepError
@@ -30,9 +30,14 @@ _THREADS_STUCK = StepError("limit", "The step left threads that could not be end
 class _Copy(Struct):
     process: Child
     files: scratch.Files
+    held: frozenset[int]
     resident_bytes: int
     difference: Difference | None
     pinned: bool = False
+
+    @property
+    def holds_files(self) -> bool:
+        return any(entry.inode in self.held for entry in self.files.values())
 
 
 class Kernels:
@@ -74,6 +79,8 @@ class Kernels:
             attempt.error = explain_death(kernel.status, out_of_memory=self._kills > kills)
         has_grown = self._processes.may_have_grown()
         link.spent |= has_grown
+        if has_grown or attempt.stopped:
+            memory.note_survival()
         if attempt.stopped:
             self._live = None
         elif has_grown and kernel.has_threads():
@@ -133,22 +140,32 @@ class Kernels:
             self._processes.release(self._live)
         self._live = None
         self._processes.sweep()
-        if copy:
-            self._copies[number] = self._copies.pop(number)
-            self._live = self._processes.fork(copy.process, monotonic() + COPY_SECONDS)
-            if not self._live:
-                self._drop(number)
-                return False
-            self._processes.sweep()  # a copy is the agent's, and must not race the next line
-        else:
-            self._live = self._fresh()
-        try:
-            scratch.restore(self._uid, copy.files if copy else {})
-        except OSError as error:
-            raise Fatal("overwhelmed", f"The agent's files cannot be restored: {error}") from None
+        self._live = self._from_copy(number, copy) if copy else self._from_nothing()
+        if not self._live:
+            self._drop(number)
+            return False
         self._at, self.unsaved_seconds = number, 0
         self.difference = copy.difference if copy else None
         return True
+
+    def _from_copy(self, number: int, copy: _Copy) -> Child | None:
+        self._copies[number] = self._copies.pop(number)
+        try:
+            scratch.restore(self._uid, copy.files, copy.held)
+        except OSError:
+            return None
+        return self._processes.fork(copy.process, monotonic() + COPY_SECONDS)
+
+    def _from_nothing(self) -> Child:
+        try:
+            scratch.restore(self._uid, {})
+        except OSError as error:
+            raise Fatal("overwhelmed", f"The agent's files cannot be wiped: {error}") from None
+        # A copy that holds a deleted file open would keep its space from the replay.
+        for number in [number for number, copy in self._copies.items() if copy.holds_files]:
+            self._drop(number)
+        self._processes.sweep()
+        return self._fresh()
 
     def _replay(self, step: Step, deadline: float) -> Difference | None:
         assert step.code is not None
@@ -186,12 +203,22 @@ class Kernels:
     def _copy(self, kernel: Child) -> _Copy | None:
         previous = next(reversed(self._copies.values())).files if self._copies else {}
         max_bytes = self._confine.limits.scratch_mb * MEGABYTE + layout.SHARED_MEMORY_BYTES
+        deadline = monotonic() + COPY_SECONDS
+        try:
+            kernel.send(Survey(), deadline)
+            holdings = kernel.channel.receive(deadline)
+        except (EOFError, TimeoutError):
+            return None
+        if not isinstance(holdings, Holdings) or not holdings.copyable:
+            return None
         self._processes.sweep()
         files = scratch.save(self._uid, previous, max_bytes)
-        if files is None:
+        if files is None or not (
+            process := self._processes.fork(kernel, monotonic() + COPY_SECONDS)
+        ):
             return None
-        process = self._processes.fork(kernel, monotonic() + COPY_SECONDS)
-        return _Copy(process, files, kernel.resident_bytes(), self.difference) if process else None
+        held = frozenset(holdings.inodes)
+        return _Copy(process, files, held, kernel.resident_bytes(), self.difference)
 
     def _too_many(self) -> bool:
         copies, limits = self._copies.values(), self._confine.limits

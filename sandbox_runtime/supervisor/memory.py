@@ -31,6 +31,12 @@ class Gauge:
         return low
 
 
+def note_survival() -> None:
+    """An engine's out-of-memory flag stays set, and must not explain a later death."""
+    if kills():
+        outputs.publish(layout.SURVIVED_FILE, [], 0)
+
+
 def kills() -> int:
     """How many processes have been killed for lack of memory."""
     counters = _counters(f"{_CGROUP}/memory.events", f"{_CGROUP}/memory/memory.oom_control")

@@ -30,5 +30,5 @@ def log(text: str) -> None:
 def clear() -> None:
     os.ftruncate(2, 0)
     for name in os.listdir(layout.OUTPUTS):
-        if name != layout.LOG_FILE:
+        if name not in (layout.LOG_FILE, layout.SURVIVED_FILE):
             os.unlink(path(name))

@@ -6,7 +6,7 @@ The supervisor cannot override file modes, so it does this under the uid that ow
 import itertools
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ class Entry(NamedTuple):
     mode: int
     modified_ns: int
     content: bytes
+    inode: int
 
 
 Files = dict[str, Entry]
@@ -41,6 +42,8 @@ def save(uid: int, previous: Files, max_bytes: int) -> Files | None:
                 max_bytes -= status.st_size if stat.S_ISREG(status.st_mode) else 0
                 if max_bytes < 0 or len(files) > MAX_ENTRIES or len(path) > MAX_PATH_CHARACTERS:
                     return None
+                if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+                    return None
                 content = b""
                 if stat.S_ISDIR(status.st_mode):
                     folders.append(path)
@@ -51,16 +54,22 @@ def save(uid: int, previous: Files, max_bytes: int) -> Files | None:
                         content = file.read()
                 if path in previous and previous[path].content == content:
                     content = previous[path].content
-                files[path] = Entry(status.st_mode, status.st_mtime_ns, content)
+                files[path] = Entry(status.st_mode, status.st_mtime_ns, content, status.st_ino)
         return files
     return None
 
 
-def restore(uid: int, files: Files) -> None:
-    """Files are rewritten in place, so that those which a paused kernel holds open stay valid."""
+def restore(uid: int, files: Files, held: Collection[int] = ()) -> None:
+    """Rewrites files in place, so that the inodes which a paused kernel has `held` stay valid.
+
+    Raises `OSError` if one of those has gone, or if there is no room.
+    """
     with _acting_as(uid):
         _clear_all_but(uid, files)
-        for path, (mode, _, content) in files.items():
+        for path, entry in files.items():
+            if entry.inode in held and os.lstat(path).st_ino != entry.inode:
+                raise FileNotFoundError(path)
+        for path, (mode, _, content, _) in files.items():
             if stat.S_ISDIR(mode):
                 os.makedirs(path, exist_ok=True)
             elif stat.S_ISLNK(mode):
@@ -68,7 +77,7 @@ def restore(uid: int, files: Files) -> None:
             else:
                 with open(path, "wb", opener=_without_links) as file:
                     file.write(content)
-        for path, (mode, modified_ns, _) in reversed(files.items()):
+        for path, (mode, modified_ns, _, _) in reversed(files.items()):
             if not stat.S_ISLNK(mode):
                 os.utime(path, ns=(modified_ns, modified_ns))
                 os.chmod(path, stat.S_IMODE(mode))

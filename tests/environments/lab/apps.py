@@ -59,6 +59,12 @@ def remove(ctx: Context, item_id: int) -> None:
 
 
 @lab.api
+def grow(ctx: Context, item_id: int, factor: float) -> Item:
+    item = ctx.db.get(Item, item_id)
+    return ctx.db.update(item, size=item.size * factor - item.size * factor)
+
+
+@lab.api
 def look(ctx: Context, item_id: int) -> Item:
     return ctx.db.update(ctx.db.get(Item, item_id), seen_at=ctx.now)
 

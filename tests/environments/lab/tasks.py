@@ -23,10 +23,23 @@ def add_one(ctx):
 def odd_checks(ctx):
     task = Task("Do nothing.", solution="pass")
     task.check("raises")(lambda outcome: outcome.added(Item)[0])
-    task.check("returns false")(lambda outcome: False)
+    task.check("returns a value")(lambda outcome: True)
     task.check("exits")(lambda outcome: exit(1))
     task.check("writes")(lambda outcome: outcome.after.add(Item, name="by a check"))
-    task.check("reads the call log")(lambda outcome: outcome.calls == ["lab.items"])
+
+    @task.check("reads the call log")
+    def _(outcome):
+        assert outcome.calls == ["lab.items"]
+
+    return task
+
+
+@scenario(difficulty=1)
+def overlapping_allowances(ctx):
+    task = Task("Add two items, one of them called x.", solution="pass")
+    task.may_add(Item, at_most=1)
+    task.may_add(Item, name="x", at_most=1)
+    task.check("always")(lambda outcome: None)
     return task
 
 
