@@ -68,16 +68,17 @@ class Channel(Generic[T]):
             self._accept(data)
         return self.inbox.popleft(), enclosed
 
-    def fork(self, fd: int) -> bool:
+    def fork(self, fd: int, *, orphan: bool = True) -> bool:
         """Returns true in a new process, where this channel now runs over `fd`.
 
-        It forks twice, so that pid 1 becomes the parent and learns how the process ends.
+        An orphan takes two forks, and has pid 1 as its parent, which learns how it ends.
         """
         caller = os.getpid()
         try:
-            if intermediate := os.fork():
-                os.waitpid(intermediate, 0)
-            elif os.fork():
+            child = os.fork()
+            if orphan and child:
+                os.waitpid(child, 0)
+            elif orphan and os.fork():
                 os._exit(0)
         except OSError:  # out of processes or memory: the supervisor sees `fd` close
             if os.getpid() != caller:

@@ -19,6 +19,9 @@ class Attachment:
         self._socket = socket.socket(fileno=os.dup(fd))
         self._socket.setblocking(False)
         self._multiplexed = multiplexed
+        self._pollers = {event: select.poll() for event in (select.POLLIN, select.POLLOUT)}
+        for event, poller in self._pollers.items():
+            poller.register(self._socket, event)
         self._header = b""
         self._left_in_piece = 0
 
@@ -36,7 +39,7 @@ class Attachment:
         try:
             self._wait(select.POLLIN, deadline)
             data = self._socket.recv(READ_BYTES)
-        except (ConnectionError, ValueError):
+        except ConnectionError:
             data = b""
         if not data:
             raise EOFError
@@ -60,10 +63,8 @@ class Attachment:
         self._socket.close()
 
     def _wait(self, event: int, deadline: float) -> None:
-        poller = select.poll()
-        poller.register(self._socket, event)
         left = deadline - monotonic()
-        if left <= 0 or not poller.poll(left * 1000):
+        if left <= 0 or not self._pollers[event].poll(left * 1000):
             raise TimeoutError
 
     def _unwrap(self, data: bytes) -> bytes:

@@ -88,7 +88,9 @@ def serve(end: socket.socket, uids: identity.Uids) -> None:
         if isinstance(order, messages.Fork):
             if isinstance(preloaded, _Preloaded):
                 preloaded.warm_up()
-            channel.fork(fds[0])
+            with suppress(ChildProcessError):
+                os.waitpid(-1, os.WNOHANG)  # the last episode's
+            channel.fork(fds[0], orphan=False)
             continue
         try:
             reply = preloaded if isinstance(preloaded, frames.Fault) else preloaded.obey(order, fds)

@@ -1,7 +1,7 @@
 """`apis` and `requester`: the agent's two ways to call the apps. They know no API themselves."""
 
+import _thread
 import socket
-import threading
 from collections.abc import Callable
 from functools import partialmethod
 from typing import Any
@@ -47,7 +47,7 @@ class Door:
             self._socket.detach()  # its number may be another file's by now
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd)
         self._lines = LineBuffer(MAX_FRAME_BYTES)
-        self._turn = threading.Lock()
+        self._turn = _thread.allocate_lock()  # `threading` would cost every container memory
         self._calls = 0
 
     def call(self, action: str, arguments: tuple[Any, ...], parameters: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,5 +22,5 @@ for _name in _absent:
 
 
 def stop() -> Callable[[float], None]:
-    """Stops the clock, and returns the function that sets it."""
-    return time_machine.travel(0, tick=False).start().move_to
+    """Stops the clock, and returns the function that sets it. Most steps leave it as it is."""
+    return lru_cache(1)(time_machine.travel(0, tick=False).start().move_to)

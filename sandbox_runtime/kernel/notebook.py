@@ -8,7 +8,6 @@ import os
 import random
 import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import ModuleType
@@ -56,7 +55,7 @@ class Notebook:
             error = self._execute(order.code)
         if os.getpid() != pid:
             os._exit(0)  # a child that the cell forked and let run off its end
-        if threading.active_count() > 1:
+        if (threading := sys.modules.get("threading")) and threading.active_count() > 1:
             os.write(1, b"[Threads end with the step that started them.]\n")
         signal.setitimer(signal.ITIMER_REAL, 0)
         return error
@@ -78,9 +77,6 @@ class Notebook:
             with suppress(OSError):
                 os.lseek(fd, offset, os.SEEK_SET)
         self._offsets = None
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
 
     def _execute(self, code: str) -> StepError | None:
         name = f"{failures.CELL_PREFIX}{self._cells}>"

@@ -2,6 +2,8 @@
 
 It lists what plain computation needs. All else fails with EPERM: sockets, programs, ptrace,
 namespaces, and whatever outlives a process or acts on another (IPC objects, keys, priorities).
+The template installs it once. Its children need `setresuid`, which without a capability can only
+give up uids.
 """
 
 import errno
@@ -23,7 +25,7 @@ ALLOWED = """
     sigaltstack alarm getitimer setitimer pause kill tkill tgkill restart_syscall
     fork vfork wait4 waitid exit exit_group setsid setpgid
     futex set_robust_list set_tid_address rseq arch_prctl sched_yield sched_getaffinity
-    getpid getppid gettid getuid geteuid getgid getegid getresuid getresgid getgroups
+    getpid getppid gettid getuid geteuid getgid getegid getresuid getresgid getgroups setresuid
     getpgid getpgrp getsid getpriority getrlimit setrlimit prlimit64 getrusage getcpu
     uname sysinfo times getrandom
     time gettimeofday clock_gettime clock_getres nanosleep clock_nanosleep

@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import socket
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -34,7 +35,7 @@ def serve(end: socket.socket, uids: identity.Uids) -> None:
     # children may take the effective uid as their only one without holding any capability.
     identity.become(real=uids.kernel_template, effective=uids.kernel, groups=[])
     with open(SECCOMP_PROGRAM, "rb") as file:
-        seccomp_program = file.read()
+        _filter_system_calls(file.read())
     channel: Channel[Any] = Channel(
         end, msgspec.json.Decoder(Fork | Confine | Connect | Survey | Run)
     )
@@ -47,7 +48,6 @@ def serve(end: socket.socket, uids: identity.Uids) -> None:
     os.setresuid(uids.kernel, uids.kernel, uids.kernel)
     os.chdir(layout.SCRATCH)
     _limit(order.limits)
-    _filter_system_calls(seccomp_program)
     notebook = Notebook(order.imports)
     for log in (1, 2):  # held until now, to explain a failure above
         os.dup2(0, log)
@@ -85,6 +85,9 @@ def _obey(channel: Channel[Any], notebook: Notebook) -> None:
             channel.send(holdings.survey())
         elif isinstance(order, Connect):
             notebook.connection.replace(*fds)
+            with suppress(ChildProcessError):  # a step that had children is followed by this order
+                while os.waitpid(-1, os.WNOHANG)[0]:
+                    pass
         else:
             with notebook.copying():
                 channel.fork(fds[0])

@@ -30,10 +30,13 @@ class Child:
         self.channel: Channel[Any] = Channel(end, *_DECODERS[kind])
         self.pid = pid
         self.status: int | None = None
+        self.is_stopped = False
 
     def wake(self) -> None:
-        with suppress(ProcessLookupError):
-            os.kill(self.pid, signal.SIGCONT)
+        if self.is_stopped:
+            self.is_stopped = False
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGCONT)
 
     def send(self, message: object, deadline: float, fds: Sequence[int] = ()) -> None:
         self.wake()
@@ -56,14 +59,16 @@ class Processes:
         self._spared: set[Child] = set(templates)
         self._released: list[Child] = []
         self._load = os.open("/proc/loadavg", os.O_RDONLY)
-        self._last_pid = b""
+        self._last_pid, self._grown = b"", False
 
     def may_have_grown(self) -> bool:
         """Whether any process or thread may have been made since the last sweep."""
-        return self._read_last_pid() != self._last_pid or self._last_pid == b"0"  # as in gVisor
+        # gVisor always says 0.
+        self._grown = self._read_last_pid() != self._last_pid or self._last_pid == b"0"
+        return self._grown
 
     def needs_sweep(self) -> bool:
-        return bool(self._released) or self.may_have_grown()
+        return bool(self._released) or self._grown
 
     def fork(self, parent: Child, deadline: float) -> Child | None:
         ours, theirs = socket.socketpair()
@@ -95,7 +100,9 @@ class Processes:
         """
         with suppress(ProcessLookupError):
             os.kill(-1, signal.SIGSTOP)
-        self._last_pid = self._read_last_pid()
+        self._last_pid, self._grown = self._read_last_pid(), False
+        for child in self._spared:
+            child.is_stopped = True
         spared = {"1", *(str(child.pid) for child in self._spared)}
         strays = [pid for pid in os.listdir("/proc") if pid.isdigit() and pid not in spared]
         deadline = time.monotonic() + SWEEP_SECONDS

@@ -15,6 +15,7 @@ from sandbox_runtime.protocol import layout
 MAX_ENTRIES = 10_000
 MAX_PATH_CHARACTERS = 900  # even at four bytes each, a child's path stays under PATH_MAX
 ROOTS = [root for root in layout.AGENT_WRITABLE if os.path.isdir(root)]
+_TMPFS = [root for root in ROOTS if root != "/dev/mqueue"]
 
 
 class Entry(NamedTuple):
@@ -29,7 +30,7 @@ Files = dict[str, Entry]
 
 def is_crowded() -> bool:
     """A tmpfs's size does not count its inodes, which cost memory and time to remove."""
-    return any((fs := os.statvfs(root)).f_files - fs.f_ffree > MAX_ENTRIES for root in ROOTS)
+    return any((fs := os.statvfs(root)).f_files - fs.f_ffree > MAX_ENTRIES for root in _TMPFS)
 
 
 def save(uid: int, previous: Files, max_bytes: int) -> Files | None:
