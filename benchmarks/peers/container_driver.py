@@ -97,7 +97,11 @@ def swe_rex():
         port = port_when_ready(created, "/is_alive", **{"X-API-Key": "key"})
         runtime = RemoteRuntime(host="http://127.0.0.1", port=port, auth_token="key", timeout=60)
         loop.run(runtime.create_session(CreateBashSessionRequest()))
-        yield created, lambda code: loop.run(runtime.run_in_session(BashAction(command=code)))
+
+        def run(code):
+            loop.run(asyncio.wait_for(runtime.run_in_session(BashAction(command=code)), 10))
+
+        yield created, run
 
 
 @contextmanager

@@ -10,6 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import tenacity
+
 from benchmarks.timing import Samples
 from orchestrator.engines import images
 
@@ -70,6 +72,12 @@ def _image(peer: str, folder: Path) -> str:
     return name
 
 
+# A peer's own server sometimes hangs. That is no reason to lose the run.
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(SystemExit),
+    stop=tenacity.stop_after_attempt(3),
+    reraise=True,
+)
 def _drive(samples: Samples, label: str, folder: Path, driver: str, *arguments: str) -> None:
     output = _run(folder / "bin/python", "-m", f"benchmarks.peers.{driver}", *arguments, cwd=folder)
     for name, values in json.loads(output.splitlines()[-1]).items():
